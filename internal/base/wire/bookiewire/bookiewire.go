@@ -1,0 +1,103 @@
+// Package bookiewire defines what ledger clients and bookies say to each
+// other, whether by function call or over a network.
+package bookiewire
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+)
+
+// NoEntry is the last entry of an empty ledger.
+const NoEntry int64 = -1
+
+// An answer about an entry is one of three: present, ErrAbsent, or unknown.
+// Every error but ErrAbsent means unknown.
+var (
+	// ErrAbsent means that the bookie never acknowledged the entry, or that
+	// its ledger is deleted. A bookie that may have lost it never says this.
+	ErrAbsent = errors.New("no such entry")
+	// ErrFenced means that the ledger is fenced or deleted, and is final.
+	ErrFenced = errors.New("ledger is fenced")
+	// ErrDamaged means that bytes failed their checksum or may have been lost.
+	ErrDamaged = errors.New("stored data is damaged")
+	// ErrUnavailable means that the bookie is closed, failed, full or too busy.
+	ErrUnavailable = errors.New("bookie unavailable")
+)
+
+// BookieID is a bookie's random identity. It outlives its address.
+type BookieID string
+
+// Entry is one record of a ledger. Nobody changes it, or its payload, once it
+// is sealed, so every layer shares it without copying.
+type Entry struct {
+	Ledger int64
+	ID     int64
+	// LAC is the writer's last confirmed entry when it sent this one.
+	LAC int64
+	// Length is the total of the ledger's payloads up to and with this one.
+	Length   int64
+	Checksum uint32
+	Payload  []byte
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Seal sets the checksum.
+func (e *Entry) Seal() { e.Checksum = e.sum() }
+
+// Intact reports whether the checksum matches.
+func (e *Entry) Intact() bool { return e.Checksum == e.sum() }
+
+// sum is the CRC-32C of the four numbers, big-endian, and then the payload.
+func (e *Entry) sum() uint32 {
+	var head [32]byte
+	binary.BigEndian.PutUint64(head[0:], uint64(e.Ledger))
+	binary.BigEndian.PutUint64(head[8:], uint64(e.ID))
+	binary.BigEndian.PutUint64(head[16:], uint64(e.LAC))
+	binary.BigEndian.PutUint64(head[24:], uint64(e.Length))
+	// By table, since crc32.Update would move head to the heap.
+	crc := ^uint32(0)
+	for _, b := range head {
+		crc = castagnoli[byte(crc)^b] ^ crc>>8
+	}
+	return crc32.Update(^crc, castagnoli, e.Payload)
+}
+
+// Add asks a bookie to store entries of one ledger, in rising order of id.
+type Add struct {
+	Entries []Entry
+	// Recovery passes a fence, though not a deletion.
+	Recovery bool
+	// Reserve lets the write use disk space that is kept from message data.
+	Reserve bool
+}
+
+// Read asks for the entries that a bookie holds from First through Last.
+type Read struct {
+	Ledger, First, Last int64
+	// MaxBytes bounds the payloads returned. The first entry always fits.
+	MaxBytes int
+	// Fence fences the ledger, durably, before the read.
+	Fence bool
+}
+
+// Bookie is a storage server as its clients see it.
+type Bookie interface {
+	// Add never blocks. It calls done exactly once, from any goroutine and
+	// possibly before it returns: with nil after a sync that covers every
+	// entry, or with an error, which leaves the outcome unknown. done must
+	// not block.
+	Add(req Add, done func(error))
+	// Read returns verified entries in rising order of id, starting with First
+	// and skipping those the bookie does not hold. It may stop early. If the
+	// bookie does not hold First, the error says so.
+	Read(ctx context.Context, req Read) ([]Entry, error)
+	// Fence durably refuses further plain adds, even to a ledger that the
+	// bookie never saw, and returns the highest LAC it knows, or NoEntry.
+	Fence(ctx context.Context, ledger int64) (lac int64, err error)
+	// Delete durably tombstones a ledger, which fences it for ever and lets
+	// the bookie free its space.
+	Delete(ctx context.Context, ledger int64) error
+}
