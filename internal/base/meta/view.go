@@ -1,0 +1,68 @@
+package meta
+
+import (
+	"slices"
+	"strings"
+)
+
+// Record is a decoded KV.
+type Record[T any] struct {
+	Key      string
+	Value    T
+	Revision Revision // Zero if the key does not exist.
+}
+
+// Exists reports whether the key was there.
+func (r Record[T]) Exists() bool { return r.Revision != 0 }
+
+type cached[T any] struct {
+	Record[T]
+	err error // From decoding.
+}
+
+// View is a cache's content at one revision.
+type View[T any] struct {
+	keys    []string // The keys of records, sorted.
+	records map[string]cached[T]
+}
+
+// Get returns one record. An absent key is not an error; an unreadable one is.
+func (v *View[T]) Get(key string) (Record[T], error) {
+	r := v.records[key]
+	r.Key = key
+	return r.Record, r.err
+}
+
+// List returns the records whose keys have the prefix, sorted. It fails if one
+// is unreadable, rather than leave it out.
+func (v *View[T]) List(prefix string) ([]Record[T], error) {
+	var records []Record[T]
+	start, _ := slices.BinarySearch(v.keys, prefix)
+	for _, key := range v.keys[start:] {
+		if !strings.HasPrefix(key, prefix) {
+			break
+		}
+		r := v.records[key]
+		if r.err != nil {
+			return nil, r.err
+		}
+		records = append(records, r.Record)
+	}
+	return records, nil
+}
+
+func (v *View[T]) apply(changes []cached[T]) {
+	for _, r := range changes {
+		i, found := slices.BinarySearch(v.keys, r.Key)
+		switch {
+		case r.Exists():
+			if !found {
+				v.keys = slices.Insert(v.keys, i, r.Key)
+			}
+			v.records[r.Key] = r
+		case found:
+			v.keys = slices.Delete(v.keys, i, i+1)
+			delete(v.records, r.Key)
+		}
+	}
+}
