@@ -1,0 +1,72 @@
+// Package config turns files, the environment and the command line into
+// validated settings. One table defines each setting, its help and its
+// reference page.
+//
+// Invariants:
+//   - Every setting in the table is enforced.
+//   - A key outside the table is reported, and stops the start if running
+//     without it would weaken security or durability.
+//   - An error is one line, and names where the value came from.
+package config
+
+import (
+	"log/slog"
+	"time"
+)
+
+// Unlimited is the retention time or size that keeps data for ever.
+const Unlimited = -1
+
+// Settings holds every setting, converted to Go's units: sizes are in bytes.
+type Settings struct {
+	ClusterName       string
+	BindAddress       string
+	AdvertisedAddress string // Empty if the operator gave none.
+	PulsarPort        int
+	HTTPPort          int
+	KeepAlive         time.Duration
+	MaxMessageSize    int
+	PublishBufferSize int64
+
+	AutoCreateTopics        bool
+	AutoCreateTopicType     string
+	DefaultPartitions       int
+	AutoCreateSubscriptions bool
+	DefaultBundles          int
+
+	MaxUnackedPerConsumer     int
+	MaxUnackedPerSubscription int
+	FailoverDelay             time.Duration
+	ConsistentHashing         bool
+
+	LedgerMaxEntries  int
+	LedgerMaxSize     int64
+	LedgerMinAge      time.Duration
+	LedgerMaxAge      time.Duration
+	CacheSize         int64
+	ReadsInFlightSize int64
+	EnsembleSize      int
+	WriteQuorum       int
+	AckQuorum         int
+
+	RetentionMinutes       int // Or Unlimited.
+	RetentionMB            int // Or Unlimited.
+	RetentionCheckInterval time.Duration
+
+	JournalDirs []string // Relative to the data directory, unless absolute.
+	LedgerDirs  []string // Likewise.
+
+	LogLevel  slog.Level
+	Profiling bool
+}
+
+// Default returns the settings of a node that was given none.
+func Default() Settings {
+	var s Settings
+	for _, def := range settings() {
+		if err := def.value.set(&s, def.fallback); err != nil {
+			panic("config: default of " + def.name + ": " + err.Error())
+		}
+	}
+	return s
+}

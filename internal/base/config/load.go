@@ -1,0 +1,165 @@
+package config
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+)
+
+// Load returns the settings of a standalone node, and warnings of one line
+// each about what was asked for and will not happen.
+func Load(src Sources) (Settings, []string, error) {
+	all, err := src.assignments()
+	if err != nil {
+		return Settings{}, nil, err
+	}
+	l := loader{settings: Default(), sources: map[string]string{}}
+	for _, a := range winners(all) {
+		if err := l.apply(a); err != nil {
+			return Settings{}, nil, err
+		}
+	}
+	if err := l.checkCombinations(); err != nil {
+		return Settings{}, nil, err
+	}
+	if len(l.unused) > 0 {
+		l.warnings = append(l.warnings, describeUnused(l.unused))
+	}
+	return l.settings, l.warnings, nil
+}
+
+var separators = strings.NewReplacer("_", "", "-", "", ".", "")
+
+// fold makes logLevel, LOG_LEVEL and log-level one key.
+func fold(key string) string { return strings.ToLower(separators.Replace(key)) }
+
+// byKey indexes the table by folded name and alias.
+var byKey = func() map[string]setting {
+	index := map[string]setting{}
+	for _, def := range settings() {
+		index[fold(def.name)] = def
+		if def.alias != "" {
+			index[fold(def.alias)] = def
+		}
+	}
+	return index
+}()
+
+// winners keeps the last assignment to each key, in order of first mention.
+// Only that one is judged, so that --set can override a file's mistake.
+func winners(all []Assignment) []Assignment {
+	var kept []Assignment
+	position := map[string]int{}
+	for _, a := range all {
+		key := fold(a.Key)
+		if def, ok := byKey[key]; ok {
+			key = fold(def.name)
+		}
+		a.Value = unquote(strings.TrimSpace(a.Value))
+		if i, ok := position[key]; ok {
+			kept[i] = a
+			continue
+		}
+		position[key] = len(kept)
+		kept = append(kept, a)
+	}
+	return kept
+}
+
+func unquote(text string) string {
+	if n := len(text); n >= 2 && text[0] == text[n-1] && (text[0] == '"' || text[0] == '\'') {
+		return text[1 : n-1]
+	}
+	return text
+}
+
+// loader gathers the outcome of assignments.
+type loader struct {
+	settings Settings
+	sources  map[string]string // By setting name, for those that were given.
+	unused   []string
+	warnings []string
+}
+
+func (l *loader) apply(a Assignment) error {
+	if a.Value == "" {
+		return nil // Pulsar's files list many keys with no value, meaning the default.
+	}
+	def, ok := byKey[fold(a.Key)]
+	if !ok {
+		return l.applyForeign(a)
+	}
+	if def.alwaysBounded && (a.Value == "0" || a.Value == "-1") {
+		l.warn("%s=%s (%s) is not honoured: geminga always bounds this memory, and uses %s MiB",
+			def.name, a.Value, a.Source, def.fallback)
+		return nil
+	}
+	if err := def.value.set(&l.settings, a.Value); err != nil {
+		return fmt.Errorf("%s (%s) is %s, but must be %s%s",
+			def.name, a.Source, quote(a.Value), def.value.accepts, commentHint(a.Value))
+	}
+	l.sources[def.name] = a.Source
+	return nil
+}
+
+func commentHint(value string) string {
+	if strings.Contains(value, "#") {
+		return "; a comment needs a line of its own"
+	}
+	return ""
+}
+
+func (l *loader) warn(format string, args ...any) {
+	l.warnings = append(l.warnings, fmt.Sprintf(format, args...))
+}
+
+// cite names a setting, its value and its source.
+func (l *loader) cite(name string, value any) string {
+	source, ok := l.sources[name]
+	if !ok {
+		source = "the default"
+	}
+	return fmt.Sprintf("%s=%v (%s)", name, value, source)
+}
+
+// checkCombinations refuses values that are valid only when taken alone.
+func (l *loader) checkCombinations() error {
+	s := &l.settings
+	advertised, _ := netip.ParseAddr(s.AdvertisedAddress) // A host name gives the zero Addr.
+	switch {
+	case advertised.IsUnspecified():
+		return fmt.Errorf("%s is not an address that clients can connect to; name this host, or leave it unset",
+			l.cite("advertisedAddress", s.AdvertisedAddress))
+	case s.PulsarPort != 0 && s.PulsarPort == s.HTTPPort:
+		return fmt.Errorf("%s and %s must differ",
+			l.cite("brokerServicePort", s.PulsarPort), l.cite("webServicePort", s.HTTPPort))
+	case s.PublishBufferSize < 2*int64(s.MaxMessageSize):
+		return fmt.Errorf("%s must hold at least two messages of %s",
+			l.cite("maxMessagePublishBufferSizeInMB", s.PublishBufferSize>>20), l.cite("maxMessageSize", s.MaxMessageSize))
+	case s.LedgerMinAge > s.LedgerMaxAge:
+		return fmt.Errorf("%s must not exceed %s",
+			l.cite("managedLedgerMinLedgerRolloverTimeMinutes", int64(s.LedgerMinAge.Minutes())),
+			l.cite("managedLedgerMaxLedgerRolloverTimeMinutes", int64(s.LedgerMaxAge.Minutes())))
+	case (s.RetentionMinutes == 0) != (s.RetentionMB == 0):
+		return fmt.Errorf("%s with %s would retain nothing; set both, using -1 for no limit",
+			l.cite("defaultRetentionTimeInMinutes", s.RetentionMinutes), l.cite("defaultRetentionSizeInMB", s.RetentionMB))
+	}
+	return l.checkSingleCopy()
+}
+
+func (l *loader) checkSingleCopy() error {
+	for _, quorum := range []struct {
+		name string
+		size int
+	}{
+		{"managedLedgerDefaultEnsembleSize", l.settings.EnsembleSize},
+		{"managedLedgerDefaultWriteQuorum", l.settings.WriteQuorum},
+		{"managedLedgerDefaultAckQuorum", l.settings.AckQuorum},
+	} {
+		if quorum.size > 1 {
+			return fmt.Errorf("%s needs %d bookies, and standalone has one; set it to 1 to accept a single copy",
+				l.cite(quorum.name, quorum.size), quorum.size)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,119 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// value is a setting's type: what it accepts, and which field it fills.
+type value struct {
+	accepts string // Completes "it must be ...".
+	set     func(s *Settings, text string) error
+}
+
+// errMismatch means that a text is not what its type accepts.
+var errMismatch = errors.New("value does not match its type")
+
+// typed joins a parser to the field that receives its result.
+func typed[T any](field func(*Settings) *T, accepts string, parse func(string) (T, bool)) value {
+	return value{accepts: accepts, set: func(s *Settings, text string) error {
+		v, ok := parse(text)
+		if !ok {
+			return errMismatch
+		}
+		*field(s) = v
+		return nil
+	}}
+}
+
+// unit is what a number counts, and how many of its field's units that makes.
+type unit struct {
+	name  string
+	scale int64
+}
+
+var (
+	count        = unit{"", 1}
+	inBytes      = unit{"bytes", 1}
+	megabytes    = unit{"MiB", 1 << 20}
+	milliseconds = unit{"milliseconds", int64(time.Millisecond)}
+	seconds      = unit{"seconds", int64(time.Second)}
+	minutes      = unit{"minutes", int64(time.Minute)}
+)
+
+// unscaled keeps the number as written, for fields in which -1 has a meaning.
+func (u unit) unscaled() unit { return unit{u.name, 1} }
+
+func number[T ~int | ~int64](field func(*Settings) *T, u unit, lowest, highest int64) value {
+	accepts := "a whole number"
+	if u.name != "" {
+		accepts += " of " + u.name
+	}
+	accepts += fmt.Sprintf(" from %d to %d", lowest, highest)
+	return typed(field, accepts, func(text string) (T, bool) {
+		n, err := strconv.ParseInt(text, 10, 64)
+		return T(n * u.scale), err == nil && lowest <= n && n <= highest
+	})
+}
+
+func boolean(field func(*Settings) *bool) value {
+	return typed(field, "true or false", func(text string) (bool, bool) {
+		on := strings.EqualFold(text, "true")
+		return on, on || strings.EqualFold(text, "false")
+	})
+}
+
+func oneOf(field func(*Settings) *string, choices ...string) value {
+	return typed(field, strings.Join(choices, " or "), func(text string) (string, bool) {
+		text = strings.ToLower(text)
+		return text, slices.Contains(choices, text)
+	})
+}
+
+func logLevel(field func(*Settings) *slog.Level) value {
+	return typed(field, "debug, info, warn or error", func(text string) (slog.Level, bool) {
+		var level slog.Level
+		err := level.UnmarshalText([]byte(text))
+		return level, err == nil
+	})
+}
+
+var (
+	identifierPattern = regexp.MustCompile(`^[-=:.\w]{1,255}$`)
+	hostPattern       = regexp.MustCompile(`^\w[-.\w]{0,252}$`)
+)
+
+func identifier(field func(*Settings) *string) value {
+	return typed(field, "a name of letters, digits and -=:._", func(text string) (string, bool) {
+		return text, identifierPattern.MatchString(text)
+	})
+}
+
+func host(field func(*Settings) *string) value {
+	return typed(field, "a host name or IP address, with no scheme or port", func(text string) (string, bool) {
+		if addr, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(text, "["), "]")); err == nil {
+			return addr.String(), true
+		}
+		return text, text == "" || hostPattern.MatchString(text)
+	})
+}
+
+func directories(field func(*Settings) *[]string) value {
+	return typed(field, "directories separated by commas", func(text string) ([]string, bool) {
+		var dirs []string
+		for dir := range strings.SplitSeq(text, ",") {
+			if dir = strings.TrimSpace(dir); dir != "" {
+				dirs = append(dirs, dir)
+			}
+		}
+		// A comment after the value would otherwise become part of a path.
+		return dirs, len(dirs) > 0 && !strings.Contains(text, " #") && !strings.ContainsAny(text, "\x00\t\r\n")
+	})
+}
