@@ -1,0 +1,153 @@
+// Package ledger keeps append-only logs on a quorum of bookies.
+//
+// Invariants:
+//   - A ledger has one writer, once. Its id is never reused.
+//   - An entry is confirmed only when an ack quorum has stored it and every
+//     entry before it is confirmed (P1). Nobody reads further (P2).
+//   - A closed end never moves, and is never before a confirmed entry (P5).
+//   - Only explicit answers of "absent" from fenced bookies end a ledger. An
+//     error, a timeout or a bad checksum never does (P8).
+//   - A ledger is deleted only on a recorded intent (P4), and its record
+//     outlives its entries.
+//
+// The decisions are in quorum.go, pipeline.go, votes.go and record.go, which do
+// no I/O.
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"geminga/internal/base/meta"
+	"geminga/internal/base/wire/bookiewire"
+)
+
+var (
+	// ErrFenced means that someone else has recovered or deleted the ledger.
+	ErrFenced = bookiewire.ErrFenced
+	// ErrNotFound means that the ledger never existed, or is deleted.
+	ErrNotFound = errors.New("no such ledger")
+	// ErrDamaged means that every replica of an entry has lost or spoiled it.
+	// A handle that outlives its ledger's deletion sees the same.
+	ErrDamaged = errors.New("no intact copy")
+	// ErrOutOfRange means that a read started outside the confirmed entries.
+	ErrOutOfRange = errors.New("entry out of range")
+)
+
+// Options tunes a Client. Zero values mean the defaults.
+type Options struct {
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+	// IDBlock is how many ids one write of the counter reserves. Default 128.
+	IDBlock int64
+	// BookieTimeout bounds each step of recovery and deletion. Default 30 s.
+	BookieTimeout time.Duration
+	// RecoveryGrace is how long recovery waits for the remaining replicas of an
+	// entry, once enough have called it absent. Default 100 ms.
+	RecoveryGrace time.Duration
+	// RecoveryBytes is how much one read of recovery asks for. Default 1 MiB.
+	RecoveryBytes int
+	// MinBackoff and MaxBackoff bound the collector's pause after a failure.
+	// Defaults 100 ms and 1 min.
+	MinBackoff, MaxBackoff time.Duration
+}
+
+func (o Options) withDefaults() Options {
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.IDBlock = cmp.Or(max(o.IDBlock, 0), 128)
+	o.BookieTimeout = cmp.Or(max(o.BookieTimeout, 0), 30*time.Second)
+	o.RecoveryGrace = cmp.Or(max(o.RecoveryGrace, 0), 100*time.Millisecond)
+	o.RecoveryBytes = cmp.Or(max(o.RecoveryBytes, 0), 1<<20)
+	o.MinBackoff = cmp.Or(max(o.MinBackoff, 0), 100*time.Millisecond)
+	o.MaxBackoff = cmp.Or(max(o.MaxBackoff, 0), time.Minute)
+	return o
+}
+
+// Client creates, opens, recovers and deletes ledgers. It is safe for
+// concurrent use.
+type Client struct {
+	store     meta.Store
+	bookies   Bookies
+	opts      Options
+	ids       *idSource
+	collector *collector
+}
+
+// NewClient returns a client and starts its collector.
+func NewClient(store meta.Store, bookies Bookies, opts Options) *Client {
+	c := &Client{store: store, bookies: bookies, opts: opts.withDefaults()}
+	c.ids = newIDSource(store, c.opts.IDBlock)
+	c.collector = startCollector(c)
+	return c
+}
+
+// Close stops the collector and waits for it. The next client finishes its work.
+func (c *Client) Close() { c.collector.stop() }
+
+// CreateRequest describes a new ledger.
+type CreateRequest struct {
+	Quorums Quorums
+	// Above is less than the new id.
+	Above int64
+	// Owner says what the ledger is for, and is kept in its record.
+	Owner string
+	// Reserve lets adds use the disk space that is kept from message data.
+	Reserve bool
+	// Commit writes txn, the ledger's record, in one transaction with the
+	// caller's own reference to the ledger, so that no ledger is orphaned. It
+	// is called once, and settles ambiguous outcomes itself. If it is nil, the
+	// client commits the record alone.
+	Commit func(ctx context.Context, id int64, txn meta.Txn) error
+}
+
+// Create records a new, empty ledger, and returns the only handle that can
+// write to it.
+func (c *Client) Create(ctx context.Context, req CreateRequest) (*Ledger, error) {
+	rec, err := c.place(req)
+	if err != nil {
+		return nil, fmt.Errorf("create ledger: %w", err)
+	}
+	id, err := c.ids.take(ctx, req.Above)
+	if err != nil {
+		return nil, fmt.Errorf("create ledger: reserve an id: %w", err)
+	}
+	key, value := recordKey(id), rec.encode()
+	if req.Commit != nil {
+		err = req.Commit(ctx, id, putIfAbsent(key, value))
+	} else {
+		err = createOnce(ctx, c.store, key, value)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("create ledger %d: %w", id, err)
+	}
+	l := c.handle(id, rec)
+	l.creator, l.reserve = true, req.Reserve
+	return l, nil
+}
+
+func (c *Client) place(req CreateRequest) (record, error) {
+	if err := req.Quorums.Validate(); err != nil {
+		return record{}, err
+	}
+	ensemble, err := c.bookies.Place(req.Quorums.Ensemble)
+	if err != nil {
+		return record{}, err
+	}
+	rec := newRecord(req.Quorums, ensemble, req.Owner)
+	return rec, rec.validate()
+}
+
+// Open returns a read-only handle, and never disturbs the writer. The handle
+// does not follow an open ledger: it reads only what the record shows to be
+// confirmed, which may be nothing.
+func (c *Client) Open(ctx context.Context, id int64) (*Ledger, error) {
+	rec, _, err := c.load(ctx, id)
+	if err != nil {
+		return nil, fmt.Errorf("open ledger %d: %w", id, err)
+	}
+	return c.handle(id, rec), nil
+}

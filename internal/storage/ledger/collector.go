@@ -1,0 +1,161 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"geminga/internal/base/meta"
+	"geminga/internal/storage/ledger/ledgerpb"
+)
+
+// collectBatch is how many ledgers are deleted at once. Their tombstones can
+// share a sync, and their two keys each fit well within one transaction.
+const collectBatch = meta.MaxTxnOps / 4
+
+// DeleteOp records the intent to delete a ledger. The caller commits it in the
+// transaction that drops its reference to the ledger, and then calls Collect.
+func DeleteOp(id int64) meta.Op {
+	return meta.Put(intentKey(id), meta.Encode(&ledgerpb.Deletion{}))
+}
+
+// Collect wakes the collector, which carries out every recorded intent to
+// delete. It never blocks.
+func (c *Client) Collect() {
+	select {
+	case c.collector.wake <- struct{}{}:
+	default: // The pass that is due will see the caller's intent.
+	}
+}
+
+// collector deletes ledgers. Every step can be repeated, so collectors on
+// several nodes may race, and any of them may die at any point.
+type collector struct {
+	client  *Client
+	wake    chan struct{}
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+func startCollector(client *Client) *collector {
+	ctx, cancel := context.WithCancel(context.Background())
+	c := &collector{client: client, wake: make(chan struct{}, 1), cancel: cancel}
+	c.running.Go(func() { c.run(ctx) })
+	return c
+}
+
+func (c *collector) stop() {
+	c.cancel()
+	c.running.Wait()
+}
+
+func (c *collector) run(ctx context.Context) {
+	opts := c.client.opts
+	var pause time.Duration
+	for {
+		var retry <-chan time.Time
+		if err := c.pass(ctx); err == nil {
+			pause = 0
+		} else if ctx.Err() == nil {
+			pause = min(max(2*pause, opts.MinBackoff), opts.MaxBackoff)
+			retry = time.After(pause)
+			opts.Logger.Warn("deleted ledgers are not yet freed", "error", err, "retry_in", pause)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.wake:
+		case <-retry:
+		}
+	}
+}
+
+// pass tries every intent, so that one stuck ledger holds up no other, and
+// returns the first error.
+func (c *collector) pass(ctx context.Context) error {
+	intents, _, err := c.client.store.List(ctx, intentPrefix)
+	if err != nil {
+		return fmt.Errorf("list deletions: %w", err)
+	}
+	for batch := range slices.Chunk(intents, collectBatch) {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		err = cmp.Or(err, c.collect(ctx, batch))
+	}
+	return err
+}
+
+func (c *collector) collect(ctx context.Context, intents []meta.KV) error {
+	removals, errs := make([]meta.Txn, len(intents)), make([]error, len(intents))
+	var working sync.WaitGroup
+	for i, intent := range intents {
+		working.Go(func() { removals[i], errs[i] = c.prepare(ctx, intent) })
+	}
+	working.Wait()
+
+	var txn meta.Txn
+	for _, removal := range removals {
+		txn = txn.And(removal)
+	}
+	if len(txn.Then) > 0 {
+		if _, err := c.client.store.Commit(ctx, txn); err != nil {
+			return fmt.Errorf("remove ledger records: %w", err)
+		}
+	}
+	return cmp.Or(errs...)
+}
+
+// prepare tombstones an intent's ledger, and returns the transaction that forgets it.
+func (c *collector) prepare(ctx context.Context, intent meta.KV) (meta.Txn, error) {
+	id, err := decodeIntent(intent)
+	if err != nil {
+		return meta.Txn{}, err
+	}
+	kv, err := c.client.store.Get(ctx, recordKey(id))
+	if err == nil && kv.Exists() {
+		err = c.tombstone(ctx, id, kv)
+	}
+	if err != nil {
+		return meta.Txn{}, fmt.Errorf("delete ledger %d: %w", id, err)
+	}
+	return meta.Txn{
+		// A changed record may name a bookie that has no tombstone.
+		If:   []meta.Cond{meta.Unchanged(recordKey(id), kv.Revision)},
+		Then: []meta.Op{meta.Delete(recordKey(id)), meta.Delete(intent.Key)},
+	}, nil
+}
+
+// tombstone tells every bookie that it can reach, and succeeds if that was all.
+func (c *collector) tombstone(ctx context.Context, id int64, kv meta.KV) error {
+	rec, err := decodeRecord(kv)
+	if err != nil {
+		return err
+	}
+	var failed failures
+	for _, bookieID := range rec.bookies() {
+		bookie, err := c.client.bookies.Bookie(bookieID)
+		if err == nil {
+			ctx, cancel := context.WithTimeout(ctx, c.client.opts.BookieTimeout)
+			err = bookie.Delete(ctx, id)
+			cancel()
+		}
+		if err != nil {
+			failed.add(bookieID, err)
+		}
+	}
+	return failed.err
+}
+
+func decodeIntent(kv meta.KV) (id int64, err error) {
+	id, err = strconv.ParseInt(strings.TrimPrefix(kv.Key, intentPrefix), 16, 64)
+	if err != nil || intentKey(id) != kv.Key {
+		return 0, fmt.Errorf("%w: %q does not name a ledger", meta.ErrBadRecord, kv.Key)
+	}
+	return id, meta.Decode(kv, &ledgerpb.Deletion{})
+}

@@ -1,0 +1,96 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+)
+
+// Ledger is a handle on a ledger. It is safe for concurrent use, and holds
+// nothing that needs releasing.
+type Ledger struct {
+	client  *Client
+	id      int64
+	creator bool
+	reserve bool
+
+	record    atomic.Pointer[record]
+	confirmed atomic.Int64 // Reads stop here.
+	tenure    atomic.Pointer[tenure]
+}
+
+// tenure is the creator's one chance to write. It is nil until taken.
+type tenure struct {
+	over bool
+	end  End // If over.
+}
+
+func (c *Client) handle(id int64, rec record) *Ledger {
+	l := &Ledger{client: c, id: id}
+	l.record.Store(&rec)
+	l.confirmed.Store(rec.confirmed())
+	return l
+}
+
+// ID returns the ledger's id.
+func (l *Ledger) ID() int64 { return l.id }
+
+// Owner returns what the ledger was created for.
+func (l *Ledger) Owner() string { return l.record.Load().owner }
+
+// Closed reports whether this handle knows the ledger to be closed.
+func (l *Ledger) Closed() bool { return l.record.Load().state == stateClosed }
+
+// End returns the end of a closed ledger. Until Closed, it is that of an empty one.
+func (l *Ledger) End() End {
+	if !l.Closed() {
+		return emptyEnd()
+	}
+	return l.record.Load().end
+}
+
+// Close records where the ledger ends. The end must be what the writer's Seal
+// returned, or that of an empty ledger if there was no writer. If a recoverer
+// has recorded another end, the error is ErrFenced, and Open tells that end.
+// After any other error the ledger may be closed or not, and Close can be
+// called again.
+func (l *Ledger) Close(ctx context.Context, end End) error {
+	if err := l.close(ctx, end); err != nil {
+		return fmt.Errorf("close ledger %d: %w", l.id, err)
+	}
+	return nil
+}
+
+func (l *Ledger) close(ctx context.Context, end End) error {
+	if l.Closed() && l.End() == end {
+		return nil
+	}
+	if err := l.checkFinal(end); err != nil {
+		return err
+	}
+	rec, err := l.client.update(ctx, l.id, closeAt(end))
+	if err != nil {
+		return err
+	}
+	if rec.end != end {
+		return fmt.Errorf("%w: recovery closed it at %+v, and its writer stopped at %+v", ErrFenced, rec.end, end)
+	}
+	l.record.Store(&rec)
+	return nil
+}
+
+// checkFinal makes sure that exactly end was confirmed, and no more ever will be.
+func (l *Ledger) checkFinal(end End) error {
+	if !l.creator {
+		return errors.New("only its creator knows where it ends; recover it instead")
+	}
+	l.tenure.CompareAndSwap(nil, &tenure{over: true, end: emptyEnd()})
+	switch t := l.tenure.Load(); {
+	case !t.over:
+		return errors.New("its writer is still active; seal it first")
+	case t.end != end:
+		return fmt.Errorf("it is confirmed up to %+v, and cannot end at %+v", t.end, end)
+	}
+	return nil
+}

@@ -1,0 +1,154 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"geminga/internal/base/wire/bookiewire"
+)
+
+// Read returns consecutive, verified entries from first: at least one, and at
+// most through last and about maxBytes of payload. It stops at the last entry
+// that the handle knows to be confirmed, and fails with ErrOutOfRange if first
+// is beyond that. It makes no call to the metadata store.
+func (l *Ledger) Read(ctx context.Context, first, last int64, maxBytes int) ([]bookiewire.Entry, error) {
+	confirmed := l.confirmed.Load()
+	if first < 0 || first > min(last, confirmed) {
+		return nil, fmt.Errorf("read ledger %d: %w: %d to %d were asked for, and the last confirmed is %d",
+			l.id, ErrOutOfRange, first, last, confirmed)
+	}
+	req := bookiewire.Read{Ledger: l.id, First: first, Last: min(last, confirmed), MaxBytes: maxBytes}
+	entries, err := l.readAnyReplica(ctx, req)
+	if err != nil {
+		return nil, fmt.Errorf("read ledger %d, entry %d: %w", l.id, first, err)
+	}
+	if req.Last = entries[len(entries)-1].ID; req.Last-first >= int64(len(entries)) {
+		entries = l.fillGaps(ctx, req, entries)
+	}
+	return entries, nil
+}
+
+// fillGaps completes one bookie's stripe from the others. It stops at an entry
+// that it cannot get, whose error the next read will report.
+func (l *Ledger) fillGaps(ctx context.Context, req bookiewire.Read, stripe []bookiewire.Entry) []bookiewire.Entry {
+	found := gathered{}
+	found.add(stripe)
+	var entries []bookiewire.Entry
+	for {
+		for _, e := range found.takeRun(req.First) {
+			if req.MaxBytes < len(e.Payload) && len(entries) > 0 {
+				return entries
+			}
+			entries = append(entries, e)
+			req.First++
+			req.MaxBytes = max(req.MaxBytes, 0) - len(e.Payload)
+		}
+		if req.First > req.Last || req.MaxBytes <= 0 {
+			return entries
+		}
+		more, err := l.readAnyReplica(ctx, req)
+		if err != nil {
+			return entries
+		}
+		found.add(more)
+	}
+}
+
+// readAnyReplica asks the write set of a confirmed entry, one bookie at a time.
+func (l *Ledger) readAnyReplica(ctx context.Context, req bookiewire.Read) ([]bookiewire.Entry, error) {
+	rec := l.record.Load()
+	frag, last := rec.fragmentOf(req.First)
+	req.Last = min(req.Last, last)
+	var failed failures
+	// The last member of a write set holds the longest run from this entry on.
+	for i := rec.quorums.Write - 1; i >= 0; i-- {
+		bookie := frag.ensemble[rec.quorums.position(req.First, i)]
+		entries, err := l.client.read(ctx, bookie, req)
+		if err == nil {
+			return entries, nil
+		}
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		failed.add(bookie, err)
+	}
+	return nil, failed.ofRead()
+}
+
+// read returns req.First from one bookie, and as much of the rest as is sound.
+func (c *Client) read(ctx context.Context, id bookiewire.BookieID, req bookiewire.Read) ([]bookiewire.Entry, error) {
+	bookie, err := c.bookies.Bookie(id)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := bookie.Read(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	entries = soundPrefix(req, entries)
+	if len(entries) == 0 || entries[0].ID != req.First {
+		return nil, fmt.Errorf("%w: the reply holds no valid copy", bookiewire.ErrDamaged)
+	}
+	return entries, nil
+}
+
+func soundPrefix(req bookiewire.Read, entries []bookiewire.Entry) []bookiewire.Entry {
+	previous := req.First - 1
+	for i := range entries {
+		e := &entries[i]
+		if e.Ledger != req.Ledger || e.ID <= previous || e.ID > req.Last || !e.Intact() {
+			return slices.Clip(entries[:i])
+		}
+		previous = e.ID
+	}
+	return entries
+}
+
+// gathered holds entries from several stripes until they join up.
+type gathered map[int64]bookiewire.Entry
+
+func (g gathered) add(entries []bookiewire.Entry) {
+	for _, e := range entries {
+		g[e.ID] = e
+	}
+}
+
+// takeRun removes and returns the entries from first up to the first gap.
+func (g gathered) takeRun(first int64) []bookiewire.Entry {
+	var run []bookiewire.Entry
+	for id := first; ; id++ {
+		e, ok := g[id]
+		if !ok {
+			return run
+		}
+		delete(g, id)
+		run = append(run, e)
+	}
+}
+
+// failures is what several bookies said, as one error on one line.
+type failures struct {
+	err       error
+	transient bool // Some bookie may answer better later.
+}
+
+func (f *failures) add(bookie bookiewire.BookieID, err error) {
+	if !errors.Is(err, bookiewire.ErrAbsent) && !errors.Is(err, bookiewire.ErrDamaged) {
+		f.transient = true
+	}
+	if f.err == nil {
+		f.err = fmt.Errorf("bookie %s: %w", bookie, err)
+	} else {
+		f.err = fmt.Errorf("%w; bookie %s: %w", f.err, bookie, err)
+	}
+}
+
+// ofRead is the error for an entry that no member of its write set supplied.
+func (f *failures) ofRead() error {
+	if f.transient {
+		return f.err
+	}
+	return fmt.Errorf("%w: %w", ErrDamaged, f.err)
+}

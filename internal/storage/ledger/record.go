@@ -1,0 +1,196 @@
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"unicode/utf8"
+
+	"geminga/internal/base/meta"
+	"geminga/internal/base/wire/bookiewire"
+	"geminga/internal/storage/ledger/ledgerpb"
+)
+
+// End is where a ledger stops.
+type End struct {
+	// LastEntry is -1 for an empty ledger.
+	LastEntry int64
+	// Length is the total of the payloads, in bytes.
+	Length int64
+}
+
+func emptyEnd() End { return End{LastEntry: bookiewire.NoEntry} }
+
+func endAt(e *bookiewire.Entry) End { return End{LastEntry: e.ID, Length: e.Length} }
+
+const (
+	stateOpen       = ledgerpb.State_STATE_OPEN
+	stateInRecovery = ledgerpb.State_STATE_IN_RECOVERY
+	stateClosed     = ledgerpb.State_STATE_CLOSED
+)
+
+// record is a ledger's metadata. Copies share fragments, which nobody edits.
+type record struct {
+	quorums   Quorums
+	state     ledgerpb.State
+	end       End // If closed.
+	fragments []fragment
+	owner     string
+}
+
+// fragment names the ensemble for the entries from first to the next fragment.
+type fragment struct {
+	first    int64
+	ensemble []bookiewire.BookieID
+}
+
+func newRecord(q Quorums, ensemble []bookiewire.BookieID, owner string) record {
+	return record{quorums: q, state: stateOpen, fragments: []fragment{{ensemble: ensemble}}, owner: owner}
+}
+
+func (r record) lastFragment() fragment { return r.fragments[len(r.fragments)-1] }
+
+// fragmentOf returns an entry's fragment, and the last entry that it can hold.
+func (r record) fragmentOf(entry int64) (f fragment, last int64) {
+	i, last := len(r.fragments)-1, int64(math.MaxInt64)
+	for ; r.fragments[i].first > entry; i-- {
+		last = r.fragments[i].first - 1
+	}
+	return r.fragments[i], last
+}
+
+// confirmed returns the last entry that the record alone shows to be confirmed.
+// A fragment starts just after an entry that was.
+func (r record) confirmed() int64 {
+	if r.state == stateClosed {
+		return r.end.LastEntry
+	}
+	return r.lastFragment().first - 1
+}
+
+// bookies returns each bookie that the record names, once.
+func (r record) bookies() []bookiewire.BookieID {
+	var ids []bookiewire.BookieID
+	for _, f := range r.fragments {
+		ids = append(ids, f.ensemble...)
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+// A transition returns what a record should become, and whether that differs.
+// It must find nothing to change in its own result, so that it can be repeated.
+type transition func(record) (next record, changed bool)
+
+func beginRecovery(r record) (record, bool) {
+	if r.state != stateOpen {
+		return r, false
+	}
+	r.state = stateInRecovery
+	return r, true
+}
+
+// closeAt leaves a closed ledger as it is. The writer may overtake a recoverer:
+// its end covers all that was confirmed, and the recoverer will adopt it.
+func closeAt(end End) transition {
+	return func(r record) (record, bool) {
+		if r.state == stateClosed {
+			return r, false
+		}
+		r.state, r.end = stateClosed, end
+		return r, true
+	}
+}
+
+func (r record) validate() error {
+	if err := r.quorums.Validate(); err != nil {
+		return err
+	}
+	switch {
+	case r.state < stateOpen || r.state > stateClosed:
+		return fmt.Errorf("state %d is unknown", r.state)
+	case r.end.LastEntry < bookiewire.NoEntry || r.end.Length < 0:
+		return fmt.Errorf("the end %+v is negative", r.end)
+	case len(r.fragments) == 0 || r.fragments[0].first != 0:
+		return errors.New("no fragment starts at entry 0")
+	}
+	for i, f := range r.fragments {
+		if i > 0 && f.first <= r.fragments[i-1].first {
+			return fmt.Errorf("the fragment at entry %d is out of order", f.first)
+		}
+		if err := validateEnsemble(f.ensemble, r.quorums.Ensemble); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// validateEnsemble refuses a repeated bookie, whose one copy would count as two.
+func validateEnsemble(ensemble []bookiewire.BookieID, size int) error {
+	if len(ensemble) != size {
+		return fmt.Errorf("the ensemble %q should have %d bookies", ensemble, size)
+	}
+	for i, id := range ensemble {
+		if err := validateBookieID(id); err != nil {
+			return err
+		}
+		if slices.Contains(ensemble[:i], id) {
+			return fmt.Errorf("the ensemble %q names bookie %q twice", ensemble, id)
+		}
+	}
+	return nil
+}
+
+func validateBookieID(id bookiewire.BookieID) error {
+	if id == "" || !utf8.ValidString(string(id)) {
+		return fmt.Errorf("bookie id %q is empty or not UTF-8", id)
+	}
+	return nil
+}
+
+func (r record) encode() []byte {
+	stored := &ledgerpb.Ledger{
+		EnsembleSize: uint32(r.quorums.Ensemble),
+		WriteQuorum:  uint32(r.quorums.Write),
+		AckQuorum:    uint32(r.quorums.Ack),
+		State:        r.state,
+		LastEntry:    r.end.LastEntry,
+		Length:       r.end.Length,
+		Owner:        []byte(r.owner),
+	}
+	for _, f := range r.fragments {
+		stored.Fragments = append(stored.Fragments,
+			&ledgerpb.Fragment{FirstEntry: f.first, Bookies: convertStrings[string](f.ensemble)})
+	}
+	return meta.Encode(stored)
+}
+
+func decodeRecord(kv meta.KV) (record, error) {
+	var stored ledgerpb.Ledger
+	if err := meta.Decode(kv, &stored); err != nil {
+		return record{}, err
+	}
+	r := record{
+		quorums: Quorums{int(stored.GetEnsembleSize()), int(stored.GetWriteQuorum()), int(stored.GetAckQuorum())},
+		state:   stored.GetState(),
+		end:     End{LastEntry: stored.GetLastEntry(), Length: stored.GetLength()},
+		owner:   string(stored.GetOwner()),
+	}
+	for _, f := range stored.GetFragments() {
+		r.fragments = append(r.fragments,
+			fragment{first: f.GetFirstEntry(), ensemble: convertStrings[bookiewire.BookieID](f.GetBookies())})
+	}
+	if err := r.validate(); err != nil {
+		return record{}, fmt.Errorf("%w: %q: %w", meta.ErrBadRecord, kv.Key, err)
+	}
+	return r, nil
+}
+
+func convertStrings[To, From ~string](from []From) []To {
+	to := make([]To, len(from))
+	for i, s := range from {
+		to[i] = To(s)
+	}
+	return to
+}
