@@ -1,0 +1,15 @@
+package vfs
+
+import "golang.org/x/sys/unix"
+
+// osFile keeps os.File's Sync here: it uses F_FULLFSYNC, the only call on
+// macOS that empties the drive's cache.
+
+func setDirect(fd int, on bool) error {
+	value := 0
+	if on {
+		value = 1
+	}
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_NOCACHE, value)
+	return err
+}
