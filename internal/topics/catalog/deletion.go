@@ -1,0 +1,78 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"geminga/internal/base/meta"
+)
+
+// Deletion is the intent to remove what a deleted topic left behind.
+type Deletion struct {
+	Topic   Topic // As it was when it was deleted.
+	Deleted time.Time
+}
+
+// Guard holds until the deletion is finished. It is the positive evidence that
+// a removal under the topic's id needs.
+func (d Deletion) Guard() meta.Cond { return meta.Present(deletionKey(d.Topic.ID)) }
+
+// DeleteTopic deletes the topic with t's id, with all its partitions. The name
+// is free at once, and a Deletion stays on record until FinishDeletion.
+func (c *Catalog) DeleteTopic(ctx context.Context, t Topic) error {
+	attempted := false
+	return c.update(ctx, func(v view) (meta.Txn, error) {
+		stored, found, err := get[Topic](v, topicKey(t.ID))
+		switch {
+		case err != nil:
+			return meta.Txn{}, err
+		case !found && attempted:
+			return meta.Txn{}, errDone
+		case !found:
+			return meta.Txn{}, fmt.Errorf("%w: %q", ErrTopicNotFound, t.Name)
+		}
+		attempted = true
+		intent := Deletion{Topic: stored, Deleted: now()}
+		return meta.Txn{
+			If: []meta.Cond{v.unchanged(topicKey(t.ID))},
+			Then: []meta.Op{
+				meta.Delete(topicNameKey(stored.NamespaceID, stored.Name)),
+				meta.Delete(topicKey(t.ID)),
+				meta.Put(deletionKey(t.ID), meta.Encode(intent.record())),
+			},
+		}, nil
+	})
+}
+
+// PendingDeletions returns the unfinished deletions as they are now. A topic's
+// namespace may be gone by then.
+func (c *Catalog) PendingDeletions(ctx context.Context) ([]Deletion, error) {
+	return readFresh(ctx, c, func(v view) ([]Deletion, error) {
+		records, err := v.records.List(deletionPrefix)
+		var deletions []Deletion
+		for _, r := range records {
+			deletions = append(deletions, r.Value.(Deletion))
+		}
+		return deletions, err
+	})
+}
+
+// FinishDeletion removes a deleted topic's intent and schemas. Call it last,
+// once the topic's other keys and its ledgers are gone. It may be repeated, and
+// refuses a topic that has not been deleted.
+func (c *Catalog) FinishDeletion(ctx context.Context, id ID) error {
+	return c.update(ctx, func(v view) (meta.Txn, error) {
+		if _, live, _ := get[Topic](v, topicKey(id)); live {
+			return meta.Txn{}, fmt.Errorf("%w: topic %s has not been deleted", ErrInvalid, id)
+		}
+		intent, pending, err := get[Deletion](v, deletionKey(id))
+		if err == nil && !pending {
+			err = errDone
+		}
+		return meta.Txn{
+			If:   []meta.Cond{intent.Guard()},
+			Then: []meta.Op{meta.Delete(deletionKey(id)), meta.DeletePrefix(SchemaPrefix(id))},
+		}, err
+	})
+}

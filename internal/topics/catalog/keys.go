@@ -1,0 +1,38 @@
+package catalog
+
+import "geminga/internal/base/name"
+
+// One prefix holds the whole catalog, so that one cache shows it at one revision.
+const (
+	rootPrefix      = "catalog/"
+	bootstrapKey    = rootPrefix + "bootstrap"
+	namesPrefix     = rootPrefix + "names/"
+	tenantNames     = namesPrefix + "tenants/"
+	tenantPrefix    = rootPrefix + "tenants/"
+	namespacePrefix = rootPrefix + "namespaces/"
+	topicPrefix     = rootPrefix + "topics/"
+	deletionPrefix  = rootPrefix + "deletions/"
+)
+
+// A name lies under its parent's id, so no name can reach another parent's keys.
+
+func namespaceNames(tenant ID) string { return namesPrefix + "namespaces/" + tenant.String() + "/" }
+func topicNames(namespace ID) string  { return namesPrefix + "topics/" + namespace.String() + "/" }
+
+func tenantNameKey(tenant string) string { return tenantNames + name.Escape(tenant) }
+
+func namespaceNameKey(tenant ID, n name.Namespace) string {
+	return namespaceNames(tenant) + name.Escape(n.Name)
+}
+
+func topicNameKey(namespace ID, t name.Topic) string {
+	return topicNames(namespace) + name.Escape(string(t.Domain)) + "/" + name.Escape(t.Local)
+}
+
+func tenantKey(id ID) string    { return tenantPrefix + id.String() }
+func namespaceKey(id ID) string { return namespacePrefix + id.String() }
+func topicKey(id ID) string     { return topicPrefix + id.String() }
+func deletionKey(id ID) string  { return deletionPrefix + id.String() }
+
+// SchemaPrefix is where a topic's schemas are kept. FinishDeletion clears it.
+func SchemaPrefix(topic ID) string { return "schemas/" + topic.String() + "/" }

@@ -1,0 +1,150 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"geminga/internal/base/bundle"
+	"geminga/internal/base/meta"
+	"geminga/internal/base/name"
+	"geminga/internal/topics/catalog/catalogpb"
+)
+
+// Namespace is a namespace's record.
+type Namespace struct {
+	ID       ID
+	TenantID ID
+	Name     name.Namespace
+	Created  time.Time
+	Bundles  bundle.Ring
+}
+
+// Guard holds until the namespace is deleted.
+func (n Namespace) Guard() meta.Cond { return meta.Present(namespaceKey(n.ID)) }
+
+func (n Namespace) create() meta.Txn {
+	nameKey := namespaceNameKey(n.TenantID, n.Name)
+	return meta.Txn{
+		If:   []meta.Cond{meta.Absent(nameKey)},
+		Then: []meta.Op{link(nameKey, n.ID), meta.Put(namespaceKey(n.ID), meta.Encode(n.record()))},
+	}
+}
+
+// defaultBundles is the size of public/default's ring.
+const defaultBundles = 16
+
+// Bootstrap creates the tenant public, allowed on the given clusters, and the
+// namespace public/default. It does so once in a store's life: if they are
+// deleted, they stay deleted.
+func (c *Catalog) Bootstrap(ctx context.Context, clusters ...string) error {
+	spec, n := TenantSpec{AllowedClusters: clusters}, name.Default()
+	if err := spec.validate(n.Tenant); err != nil {
+		return err
+	}
+	ring, err := bundle.Even(defaultBundles)
+	if err != nil {
+		return err
+	}
+	return c.update(ctx, func(v view) (meta.Txn, error) {
+		if _, done, _ := get[struct{}](v, bootstrapKey); done {
+			return meta.Txn{}, errDone
+		}
+		txn := meta.Txn{
+			If:   []meta.Cond{meta.Absent(bootstrapKey)},
+			Then: []meta.Op{meta.Put(bootstrapKey, meta.Encode(&catalogpb.Bootstrap{}))},
+		}
+		if _, taken, err := get[ID](v, tenantNameKey(n.Tenant)); taken || err != nil {
+			return txn, err // Someone has made public their own.
+		}
+		tenant := Tenant{ID: NewID(), Name: n.Tenant, Created: now(), TenantSpec: spec}
+		ns := Namespace{ID: NewID(), TenantID: tenant.ID, Name: n, Created: now(), Bundles: ring}
+		return txn.And(tenant.create()).And(ns.create()), nil
+	})
+}
+
+// CreateNamespace creates a namespace in an existing tenant, or returns ErrExists.
+func (c *Catalog) CreateNamespace(ctx context.Context, n name.Namespace, bundles bundle.Ring) (Namespace, error) {
+	if err := n.Validate(); err != nil {
+		return Namespace{}, err
+	}
+	if bundles.Len() == 0 {
+		return Namespace{}, fmt.Errorf("%w: a namespace needs at least one bundle", ErrInvalid)
+	}
+	var created Namespace
+	tried := attempts[Namespace]{}
+	err := c.update(ctx, func(v view) (meta.Txn, error) {
+		tenant, err := v.tenant(n.Tenant)
+		if err != nil {
+			return meta.Txn{}, err
+		}
+		id, taken, err := get[ID](v, namespaceNameKey(tenant.ID, n))
+		if err == nil && taken {
+			created, err = tried.outcome(id, "namespace", n.String())
+		}
+		if err != nil {
+			return meta.Txn{}, err
+		}
+		created = Namespace{ID: NewID(), TenantID: tenant.ID, Name: n, Created: now(), Bundles: bundles}
+		tried[created.ID] = created
+		return created.create().And(meta.Txn{If: []meta.Cond{tenant.Guard()}}), nil
+	})
+	if err != nil {
+		return Namespace{}, err
+	}
+	return created, nil
+}
+
+// Namespace returns a namespace as it is now.
+func (c *Catalog) Namespace(ctx context.Context, n name.Namespace) (Namespace, error) {
+	return readFresh(ctx, c, func(v view) (Namespace, error) { return v.namespace(n) })
+}
+
+// ResolveNamespace is Namespace for lookups: a hit costs no call to the store,
+// and may be stale.
+func (c *Catalog) ResolveNamespace(ctx context.Context, n name.Namespace) (Namespace, error) {
+	return readHit(ctx, c, func(v view) (Namespace, error) { return v.namespace(n) })
+}
+
+// Namespaces returns a tenant's namespaces as they are now, sorted by name.
+func (c *Catalog) Namespaces(ctx context.Context, tenant string) ([]Namespace, error) {
+	namespaces, err := readFresh(ctx, c, func(v view) ([]Namespace, error) {
+		t, err := v.tenant(tenant)
+		if err != nil {
+			return nil, err
+		}
+		return allNamed[Namespace](v, namespaceNames(t.ID), namespaceKey)
+	})
+	slices.SortFunc(namespaces, func(a, b Namespace) int { return strings.Compare(a.Name.Name, b.Name.Name) })
+	return namespaces, err
+}
+
+// DeleteNamespace deletes the namespace with ns's id, if it has no topics, and
+// commits extra in the same transaction. Deletions that are still pending do
+// not count as topics. If a condition of extra stays false, the error is
+// meta.ErrConflict.
+func (c *Catalog) DeleteNamespace(ctx context.Context, ns Namespace, extra meta.Txn) error {
+	attempted := false
+	return c.update(ctx, func(v view) (meta.Txn, error) {
+		stored, found, err := get[Namespace](v, namespaceKey(ns.ID))
+		switch {
+		case err != nil:
+			return meta.Txn{}, err
+		case !found && attempted:
+			return meta.Txn{}, errDone
+		case !found:
+			return meta.Txn{}, fmt.Errorf("%w: %q", ErrNamespaceNotFound, ns.Name)
+		}
+		attempted = true
+		children, err := v.records.List(topicNames(ns.ID))
+		if err == nil && len(children) > 0 {
+			err = fmt.Errorf("namespace %q is %w: delete its topics first (it has %d)", stored.Name, ErrNotEmpty, len(children))
+		}
+		return meta.Txn{
+			If:   []meta.Cond{stored.Guard(), meta.Empty(topicNames(ns.ID))},
+			Then: []meta.Op{meta.Delete(namespaceNameKey(stored.TenantID, stored.Name)), meta.Delete(namespaceKey(ns.ID))},
+		}.And(extra), err
+	})
+}

@@ -1,0 +1,137 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"geminga/internal/base/meta"
+	"geminga/internal/base/name"
+)
+
+// MaxPartitions bounds a topic, since listing or deleting it visits them all.
+const MaxPartitions = 10000
+
+// TopicSpec is what a topic's creator chooses.
+type TopicSpec struct {
+	Partitions int // Zero for a plain topic.
+	Properties map[string]string
+}
+
+// Topic is a topic's record. A partitioned topic has one for all partitions.
+type Topic struct {
+	ID          ID
+	NamespaceID ID
+	Name        name.Topic // Never a partition's.
+	Created     time.Time
+	TopicSpec
+}
+
+// Guard holds until the topic is deleted. A write under the topic's id carries
+// it, so that nothing appears there once the clearing has begun.
+func (t Topic) Guard() meta.Cond { return meta.Present(topicKey(t.ID)) }
+
+// Partitioned reports whether the topic's messages lie in numbered partitions.
+func (t Topic) Partitioned() bool { return t.Partitions > 0 }
+
+// Indexes returns the partitions' indexes; for a plain topic, only -1.
+// Name.Partition turns each into the name that clients attach to.
+func (t Topic) Indexes() []int {
+	if !t.Partitioned() {
+		return []int{-1}
+	}
+	indexes := make([]int, t.Partitions)
+	for i := range indexes {
+		indexes[i] = i
+	}
+	return indexes
+}
+
+// Resolved is what a topic's name stands for.
+type Resolved struct {
+	Namespace Namespace
+	Topic     Topic
+	// Partition is N for "t-partition-N", and -1 for "t", whether t is plain or
+	// partitioned.
+	Partition int
+}
+
+// Resolve looks up a topic or a partition. A hit costs no call to the store,
+// and may be stale; a miss is current. With ErrTopicNotFound the result still
+// has its Namespace.
+func (c *Catalog) Resolve(ctx context.Context, t name.Topic) (Resolved, error) {
+	return readHit(ctx, c, func(v view) (Resolved, error) { return v.resolve(t) })
+}
+
+// ResolveFresh is Resolve for administration: a hit is current too.
+func (c *Catalog) ResolveFresh(ctx context.Context, t name.Topic) (Resolved, error) {
+	return readFresh(ctx, c, func(v view) (Resolved, error) { return v.resolve(t) })
+}
+
+// Topics returns a namespace's topics as they are now, sorted by name.
+func (c *Catalog) Topics(ctx context.Context, n name.Namespace) ([]Topic, error) {
+	topics, err := readFresh(ctx, c, func(v view) ([]Topic, error) {
+		ns, err := v.namespace(n)
+		if err != nil {
+			return nil, err
+		}
+		return allNamed[Topic](v, topicNames(ns.ID), topicKey)
+	})
+	slices.SortFunc(topics, func(a, b Topic) int { return strings.Compare(a.Name.Local, b.Name.Local) })
+	return topics, err
+}
+
+// CreateTopic creates a topic in an existing namespace. It returns ErrExists if
+// the name resolves, to a topic or a partition, and ErrPartitionName for any
+// other name that is shaped like a partition's.
+func (c *Catalog) CreateTopic(ctx context.Context, t name.Topic, spec TopicSpec) (Topic, error) {
+	if err := spec.validate(t); err != nil {
+		return Topic{}, err
+	}
+	var created Topic
+	tried := attempts[Topic]{}
+	err := c.update(ctx, func(v view) (meta.Txn, error) {
+		r, err := v.resolve(t)
+		if err == nil {
+			created, err = tried.outcome(r.Topic.ID, "topic", t.String())
+		}
+		if !errors.Is(err, ErrTopicNotFound) {
+			return meta.Txn{}, err
+		}
+		if base, index := t.SplitPartition(); index >= 0 {
+			return meta.Txn{}, fmt.Errorf("%w: %q; create %q with more than %d partitions, or choose another name",
+				ErrPartitionName, t, base.Local, index)
+		}
+		created = Topic{ID: NewID(), NamespaceID: r.Namespace.ID, Name: t, Created: now(), TopicSpec: spec}
+		tried[created.ID] = created
+		nameKey := topicNameKey(r.Namespace.ID, t)
+		return meta.Txn{
+			If:   []meta.Cond{r.Namespace.Guard(), meta.Absent(nameKey)},
+			Then: []meta.Op{link(nameKey, created.ID), meta.Put(topicKey(created.ID), meta.Encode(created.record()))},
+		}, nil
+	})
+	if err != nil {
+		return Topic{}, err
+	}
+	return created, nil
+}
+
+func (s TopicSpec) validate(t name.Topic) error {
+	if err := t.Validate(); err != nil {
+		return err
+	}
+	if t.Domain != name.Persistent {
+		return fmt.Errorf("%s topics are %w; use persistent://", t.Domain, ErrUnsupported)
+	}
+	if s.Partitions < 0 || s.Partitions > MaxPartitions {
+		return fmt.Errorf("%w: a topic has from 0 to %d partitions, not %d", ErrInvalid, MaxPartitions, s.Partitions)
+	}
+	var texts []string
+	for key, value := range s.Properties {
+		texts = append(texts, key, value)
+	}
+	return checkText("a topic's properties", texts)
+}

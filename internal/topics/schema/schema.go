@@ -1,0 +1,120 @@
+package schema
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"geminga/internal/topics/schema/schemapb"
+)
+
+// MaxBytes limits a schema's name, data and properties together.
+const MaxBytes = 512 << 10
+
+// The types whose data is JSON text, numbered as on Pulsar's wire.
+const (
+	typeJSON = 2
+	typeAvro = 4
+)
+
+// Schema describes a topic's messages.
+type Schema struct {
+	Type       int32 // As on Pulsar's wire.
+	Name       string
+	Data       []byte
+	Properties map[string]string
+}
+
+// Version numbers a topic's schemas from 0. All partitions share one history.
+type Version int64
+
+// Bytes returns the form that clients put in messages.
+func (v Version) Bytes() []byte { return binary.BigEndian.AppendUint64(nil, uint64(v)) }
+
+// ParseVersion reverses Bytes.
+func ParseVersion(b []byte) (Version, error) {
+	if len(b) != 8 {
+		return 0, fmt.Errorf("%w: a version has 8 bytes, not %d", ErrInvalid, len(b))
+	}
+	return Version(binary.BigEndian.Uint64(b)), nil
+}
+
+// Stored is one version of a topic's schema. Its data and properties are
+// shared, and must not be changed.
+type Stored struct {
+	Schema
+	Version Version
+	Created time.Time
+}
+
+// size counts each property's framing too, so that it bounds the record.
+func (s Schema) size() int {
+	const perProperty = 16
+	size := len(s.Name) + len(s.Data)
+	for key, value := range s.Properties {
+		size += len(key) + len(value) + perProperty
+	}
+	return size
+}
+
+func (s Schema) validate() error {
+	if size := s.size(); size > MaxBytes {
+		return fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrInvalid, size, MaxBytes)
+	}
+	// A topic keeps its first schema for good, so that one must be readable.
+	if s.isJSON() && !json.Valid(s.Data) {
+		return fmt.Errorf("%w: an Avro or JSON schema's definition must be JSON text", ErrInvalid)
+	}
+	return nil
+}
+
+func (s Schema) isJSON() bool { return s.Type == typeJSON || s.Type == typeAvro }
+
+// sameAs compares types and definitions. Names and properties differ between
+// client libraries for one and the same schema, as does the layout of JSON.
+func (s Schema) sameAs(other Schema) bool {
+	switch {
+	case s.Type != other.Type:
+		return false
+	case bytes.Equal(s.Data, other.Data):
+		return true
+	case !s.isJSON():
+		return false
+	}
+	a, errA := normalise(s.Data)
+	b, errB := normalise(other.Data)
+	return errors.Join(errA, errB) == nil && bytes.Equal(a, b)
+}
+
+// normalise drops white space, sorts keys and unifies escapes. Numbers stay as
+// written, since floats would make different large defaults equal.
+func normalise(data []byte) ([]byte, error) {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	var value any
+	if err := decoder.Decode(&value); err != nil {
+		return nil, err
+	}
+	return json.Marshal(value)
+}
+
+func (s Schema) record(created time.Time) *schemapb.Schema {
+	r := &schemapb.Schema{Type: s.Type, Name: []byte(s.Name), Data: s.Data, CreatedUnixMs: created.UnixMilli()}
+	for _, key := range slices.Sorted(maps.Keys(s.Properties)) {
+		r.Properties = append(r.Properties, &schemapb.Property{Key: []byte(key), Value: []byte(s.Properties[key])})
+	}
+	return r
+}
+
+func fromRecord(r *schemapb.Schema, version Version) Stored {
+	s := Schema{Type: r.GetType(), Name: string(r.GetName()), Data: r.GetData(), Properties: map[string]string{}}
+	for _, p := range r.GetProperties() {
+		s.Properties[string(p.GetKey())] = string(p.GetValue())
+	}
+	return Stored{Schema: s, Version: version, Created: time.UnixMilli(r.GetCreatedUnixMs())}
+}
