@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync/atomic"
 
 	"geminga/internal/base/meta"
 	"geminga/internal/storage/ledger/ledgerpb"
@@ -45,6 +46,10 @@ type idSource struct {
 	// turn guards the block in hand. It is not a mutex, since it is held across I/O.
 	turn        chan struct{}
 	next, limit int64
+
+	// outage is the last failure of the store. All who were waiting share it,
+	// or the last in line would sit through a timeout for each of the others (P6).
+	outage atomic.Pointer[error]
 }
 
 func newIDSource(store meta.Store, block int64) *idSource {
@@ -52,6 +57,7 @@ func newIDSource(store meta.Store, block int64) *idSource {
 }
 
 func (s *idSource) take(ctx context.Context, above int64) (int64, error) {
+	earlier := s.outage.Load()
 	select {
 	case s.turn <- struct{}{}:
 		defer func() { <-s.turn }()
@@ -59,7 +65,13 @@ func (s *idSource) take(ctx context.Context, above int64) (int64, error) {
 		return 0, ctx.Err()
 	}
 	if s.next == s.limit || above >= s.limit-1 {
+		if outage := s.outage.Load(); outage != earlier {
+			return 0, *outage
+		}
 		if err := s.reserve(ctx, above); err != nil {
+			if errors.Is(err, meta.ErrUnavailable) && ctx.Err() == nil {
+				s.outage.Store(&err)
+			}
 			return 0, err
 		}
 	}

@@ -1,0 +1,186 @@
+package ledger
+
+import (
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"geminga/internal/base/meta/memstore"
+	"geminga/internal/base/wire/bookiewire"
+	"geminga/internal/storage/ledger/ledgertest"
+)
+
+// TestWriterAgainstRecoverers delivers, delays, loses and fails every message
+// in a random order. Whatever the order, all who learn an end learn the same
+// one, and it covers every confirmed entry.
+func TestWriterAgainstRecoverers(t *testing.T) {
+	for _, q := range []Quorums{{1, 1, 1}, {2, 2, 1}, {2, 2, 2}, {3, 2, 2}, {3, 3, 2}, {5, 3, 2}} {
+		t.Run(q.String(), rapid.MakeCheck(func(t *rapid.T) {
+			rapid.SyncTest(t, func(t *rapid.T) {
+				r := newRace(t, q)
+				defer r.close()
+				for range rapid.IntRange(0, 3).Draw(t, "settled batches") {
+					r.author.append(rapid.IntRange(1, 4).Draw(t, "entries"))
+				}
+				r.holdEverything()
+				for range 120 {
+					r.step(t)
+					synctest.Wait()
+				}
+				r.heal()
+				r.check(q)
+			})
+		}))
+	}
+}
+
+type race struct {
+	*world
+	ledger *Ledger
+	author *author
+	actors sync.WaitGroup
+
+	mu         sync.Mutex
+	recoverers int
+	commits    []chan<- memstore.Fault
+	ends       []End
+}
+
+func newRace(t *rapid.T, q Quorums) *race {
+	opts := Options{RecoveryBytes: rapid.SampledFrom([]int{1, 3 * payloadSize, 0}).Draw(t, "recovery bytes")}
+	r := &race{world: newWorld(t, q.Ensemble, opts)}
+	r.ledger = r.create(q)
+	r.author = newAuthor(t, r.ledger)
+	return r
+}
+
+func (r *race) holdEverything() {
+	for _, b := range r.bookies {
+		b.Hold()
+	}
+	r.holdCommits(func(fate chan<- memstore.Fault) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.commits = append(r.commits, fate)
+	})
+}
+
+// roll is uniform below n. The library's own integers favour small values, which
+// would spend most steps on the first kind of event.
+func roll(t *rapid.T, n int) int {
+	bits := 0
+	for range 10 {
+		if bits <<= 1; rapid.Bool().Draw(t, "bit") {
+			bits++
+		}
+	}
+	return bits % n
+}
+
+func (r *race) step(t *rapid.T) {
+	switch n := roll(t, 100); {
+	case n < 70:
+		r.moveCall(t)
+	case n < 82:
+		r.moveCommit(t)
+	case n < 89 && !r.author.sealed && r.author.appended < 16:
+		r.author.append(1 + roll(t, 3))
+	case n >= 89 && n < 95:
+		time.Sleep(time.Second)
+	case n >= 95 && n < 99 && r.recoverers < 3:
+		r.recoverers++
+		r.actors.Go(func() { r.learn(r.client.Recover(r.ctx, r.ledger.ID())) })
+	case n == 99 && roll(t, 3) == 0:
+		end := r.author.seal()
+		r.actors.Go(func() { r.learn(r.ledger, r.ledger.Close(r.ctx, end)) })
+	}
+}
+
+func (r *race) moveCall(t *rapid.T) {
+	var held []*ledgertest.Call
+	for _, b := range r.bookies {
+		held = append(held, b.Held()...)
+	}
+	if len(held) == 0 {
+		return
+	}
+	call := held[roll(t, len(held))]
+	// The writer's adds linger, so that they meet recovery.
+	if call.Kind == ledgertest.Add && !call.Add.Recovery && roll(t, 4) > 0 {
+		return
+	}
+	switch n := roll(t, 20); {
+	case n < 16:
+		call.Release()
+	case n < 19:
+		call.Apply()
+	default:
+		call.Fail(bookiewire.ErrUnavailable)
+	}
+}
+
+func (r *race) moveCommit(t *rapid.T) {
+	if len(r.commits) == 0 {
+		return
+	}
+	i := roll(t, len(r.commits))
+	fate := r.commits[i]
+	r.commits = append(r.commits[:i], r.commits[i+1:]...)
+	fate <- []memstore.Fault{{}, {}, {}, {Drop: true}, {LoseReply: true}, {Delay: 7 * time.Second}}[roll(t, 6)]
+}
+
+func (r *race) learn(l *Ledger, err error) {
+	if err == nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.ends = append(r.ends, l.End())
+	}
+}
+
+func (r *race) heal() {
+	r.store.SetFault(nil)
+	for _, fate := range r.commits {
+		fate <- memstore.Fault{}
+	}
+	for _, b := range r.bookies {
+		b.Release()
+		synctest.Wait()
+	}
+	r.actors.Wait()
+	time.Sleep(time.Minute) // Delayed commits land.
+}
+
+func (r *race) check(q Quorums) {
+	l, err := r.client.Recover(r.ctx, r.ledger.ID())
+	must(r.t, err)
+	if !r.author.sealed {
+		r.author.append(1) // Too late to be confirmed.
+	}
+	end := l.End()
+	if end != endOf(end.LastEntry) || end.LastEntry < r.author.confirmed || end.LastEntry > r.author.appended {
+		r.t.Fatalf("the ledger ends at %+v, with %d confirmed and %d appended", end, r.author.confirmed, r.author.appended)
+	}
+	for _, learned := range r.ends {
+		if learned != end {
+			r.t.Fatalf("someone learned the end %+v, but it is %+v", learned, end)
+		}
+	}
+	copies := map[int64]int{}
+	for position, b := range r.bookies {
+		for _, e := range b.Entries(l.ID()) {
+			if (position+q.Ensemble-int(e.ID)%q.Ensemble)%q.Ensemble >= q.Write {
+				r.t.Fatalf("entry %d is on bookie %d, outside its write set", e.ID, position)
+			}
+			copies[e.ID]++
+		}
+	}
+	for id := range end.LastEntry + 1 {
+		if copies[id] < q.Ack {
+			r.t.Fatalf("entry %d has %d copies", id, copies[id])
+		}
+	}
+	r.readAll(l, end.LastEntry, 45)
+}
