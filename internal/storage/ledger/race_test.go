@@ -43,9 +43,7 @@ type race struct {
 	author *author
 	actors sync.WaitGroup
 
-	mu         sync.Mutex
 	recoverers int
-	commits    []chan<- memstore.Fault
 	ends       []End
 }
 
@@ -61,11 +59,7 @@ func (r *race) holdEverything() {
 	for _, b := range r.bookies {
 		b.Hold()
 	}
-	r.holdCommits(func(fate chan<- memstore.Fault) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.commits = append(r.commits, fate)
-	})
+	r.holdCommits()
 }
 
 // roll is uniform below n. The library's own integers favour small values, which
@@ -123,13 +117,10 @@ func (r *race) moveCall(t *rapid.T) {
 }
 
 func (r *race) moveCommit(t *rapid.T) {
-	if len(r.commits) == 0 {
-		return
+	fates := []memstore.Fault{{}, {}, {}, {Drop: true}, {LoseReply: true}, {Delay: 7 * time.Second}}
+	if held := r.heldCommits(); held > 0 {
+		r.releaseCommit(roll(t, held), fates[roll(t, len(fates))])
 	}
-	i := roll(t, len(r.commits))
-	fate := r.commits[i]
-	r.commits = append(r.commits[:i], r.commits[i+1:]...)
-	fate <- []memstore.Fault{{}, {}, {}, {Drop: true}, {LoseReply: true}, {Delay: 7 * time.Second}}[roll(t, 6)]
 }
 
 func (r *race) learn(l *Ledger, err error) {
@@ -142,8 +133,9 @@ func (r *race) learn(l *Ledger, err error) {
 
 func (r *race) heal() {
 	r.store.SetFault(nil)
-	for _, fate := range r.commits {
-		fate <- memstore.Fault{}
+	for range r.heldCommits() {
+		r.releaseCommit(0, memstore.Fault{})
+		synctest.Wait()
 	}
 	for _, b := range r.bookies {
 		b.Release()

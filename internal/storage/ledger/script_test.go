@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -55,10 +54,8 @@ type script struct {
 	ledger *Ledger
 	author *author
 
-	mu      sync.Mutex
 	events  []string
 	handles map[string]*Ledger
-	commits []chan<- memstore.Fault
 }
 
 func newScript(t *testing.T, args []datadriven.CmdArg) *script {
@@ -90,6 +87,22 @@ func (s *script) say(format string, args ...any) {
 	s.events = append(s.events, fmt.Sprintf(format, args...))
 }
 
+func (s *script) takeEvents() (events []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	events, s.events = s.events, nil
+	return events
+}
+
+func (s *script) handle(name string) *Ledger {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.handles[name] == nil {
+		s.t.Fatalf("%s has no handle", name)
+	}
+	return s.handles[name]
+}
+
 func (s *script) play(steps string) string {
 	var out strings.Builder
 	for line := range strings.Lines(steps) {
@@ -101,10 +114,9 @@ func (s *script) play(steps string) string {
 			}
 		}
 		synctest.Wait()
-		for _, event := range s.events {
+		for _, event := range s.takeEvents() {
 			fmt.Fprintf(&out, "%s => %s\n", strings.Join(words, " "), event)
 		}
-		s.events = nil
 	}
 	return out.String()
 }
@@ -127,7 +139,7 @@ func (s *script) clientStep(verb string, args []string) bool {
 		l, err := s.client.Open(s.ctx, s.ledger.ID())
 		s.outcome(args[0], l, err)
 	case "read":
-		entries, err := s.handles[args[0]].Read(s.ctx, s.number(args, 1, 0), s.number(args, 2, 0), int(s.number(args, 3, 1000)))
+		entries, err := s.handle(args[0]).Read(s.ctx, s.number(args, 1, 0), s.number(args, 2, 0), int(s.number(args, 3, 1000)))
 		if err != nil {
 			s.say("%s", describe(err))
 		} else {
@@ -159,16 +171,9 @@ func (s *script) storeStep(verb string, args []string) bool {
 		}
 		s.failCommits(faults...)
 	case "hold-commits":
-		s.holdCommits(func(fate chan<- memstore.Fault) {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.commits = append(s.commits, fate)
-		})
+		s.holdCommits()
 	case "commit":
-		n := int(s.number(args, 0, 0))
-		fate := s.commits[n]
-		s.commits = slices.Delete(s.commits, n, n+1)
-		fate <- memstore.Fault{}
+		s.releaseCommit(int(s.number(args, 0, 0)), memstore.Fault{})
 	case "fragment":
 		rec, frag := s.record(), fragment{first: s.number(args, 0, 0)}
 		for _, i := range s.indexes(args[1]) {
@@ -197,9 +202,9 @@ func (s *script) bookieStep(b *ledgertest.Bookie, verb string, args []string) {
 	case "release":
 		b.Release(kinds(args)...)
 	case "deliver":
-		b.Held(kinds(args)...)[s.number(args, 1, 0)].Release()
+		s.heldCall(b, args).Release()
 	case "reject":
-		b.Held(kinds(args)...)[s.number(args, 1, 0)].Fail(bookiewire.ErrUnavailable)
+		s.heldCall(b, args).Fail(bookiewire.ErrUnavailable)
 	case "corrupt":
 		b.Corrupt(s.ledger.ID(), s.number(args, 0, 0))
 	case "lose":
@@ -212,6 +217,14 @@ func (s *script) bookieStep(b *ledgertest.Bookie, verb string, args []string) {
 	default:
 		s.t.Fatalf("unknown step %q", verb)
 	}
+}
+
+func (s *script) heldCall(b *ledgertest.Bookie, args []string) *ledgertest.Call {
+	held, n := b.Held(kinds(args)...), int(s.number(args, 1, 0))
+	if n >= len(held) {
+		s.t.Fatalf("no call %v: only %d are held", args, len(held))
+	}
+	return held[n]
 }
 
 func (s *script) outcome(name string, l *Ledger, err error) {

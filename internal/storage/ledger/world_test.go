@@ -58,6 +58,9 @@ type world struct {
 	store   *memstore.Store
 	bookies ledgertest.Cluster
 	client  *Client
+
+	mu      sync.Mutex // Also guards what the types that embed a world collect.
+	commits []chan<- memstore.Fault
 }
 
 func newWorld(t tester, bookies int, opts Options) *world {
@@ -111,14 +114,16 @@ func (w *world) failCommits(faults ...memstore.Fault) {
 	})
 }
 
-// holdCommits makes each commit wait for a fate, on a channel that it hands over.
-func (w *world) holdCommits(held func(fate chan<- memstore.Fault)) {
+// holdCommits makes each commit wait for releaseCommit.
+func (w *world) holdCommits() {
 	w.store.SetFault(func(call memstore.Call) memstore.Fault {
 		if call.Kind != memstore.Commit {
 			return memstore.Fault{}
 		}
 		fate := make(chan memstore.Fault, 1)
-		held(fate)
+		w.mu.Lock()
+		w.commits = append(w.commits, fate)
+		w.mu.Unlock()
 		select {
 		case fault := <-fate:
 			return fault
@@ -126,6 +131,22 @@ func (w *world) holdCommits(held func(fate chan<- memstore.Fault)) {
 			return memstore.Fault{Drop: true}
 		}
 	})
+}
+
+func (w *world) heldCommits() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.commits)
+}
+
+func (w *world) releaseCommit(i int, fate memstore.Fault) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if i >= len(w.commits) {
+		w.t.Fatalf("only %d commits are held", len(w.commits))
+	}
+	w.commits[i] <- fate
+	w.commits = slices.Delete(w.commits, i, i+1)
 }
 
 // readAll reads a ledger from its start through last, and checks each entry.
