@@ -1,0 +1,159 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"geminga/internal/app/perf"
+)
+
+// A bench is one run of the benchmark.
+type bench struct {
+	*options
+	scratch string
+	report  report
+	// topics counts the topics used, so that each load gets a new one.
+	topics int
+}
+
+// run returns what it measured, even when some of it failed.
+func (b *bench) run(ctx context.Context) (*report, error) {
+	chosen := slices.DeleteFunc(slices.Clone(targets), func(t target) bool { return !slices.Contains(b.targets, t.name) })
+	// Installing comes first, so that it fails early and disturbs no measurement.
+	launchers := make([]launcher, len(chosen))
+	for i, t := range chosen {
+		var err error
+		if launchers[i], err = t.install(ctx, b); err != nil {
+			return nil, fmt.Errorf("install %s: %w", t.name, err)
+		}
+	}
+	machine, err := describeMachine(b.scratch)
+	if err != nil {
+		return nil, err
+	}
+	b.report = report{
+		Machine: machine, PulsarVersion: pulsarVersion, GemingaSettings: b.settings,
+		WindowSeconds: b.window.Seconds(), Rounds: b.rounds,
+	}
+	var failures []error
+	for i, t := range chosen {
+		if err := b.runTarget(ctx, t, launchers[i]); ctx.Err() != nil {
+			failures = append(failures, errors.New("interrupted"))
+			break
+		} else if err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", t.name, err))
+		}
+	}
+	b.report.conclude()
+	return &b.report, errors.Join(failures...)
+}
+
+func (b *bench) runTarget(ctx context.Context, t target, newLaunch launcher) error {
+	loads := slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool { return !slices.Contains(b.workloads, w.name) })
+	// Settings that tune a loaded server do not earn another idle minute.
+	wantFootprint := slices.Contains(b.workloads, footprintName) &&
+		!slices.ContainsFunc(b.report.Footprints, func(f footprint) bool { return f.product == t.product })
+	if len(loads) == 0 && !wantFootprint {
+		return nil
+	}
+	dir, err := os.MkdirTemp(b.scratch, t.name+"-")
+	if err != nil {
+		return err
+	}
+	defer removeAll(dir)
+	logf("%s: starting", t.name)
+	s, err := startServer(ctx, newLaunch, dir)
+	if err != nil {
+		return err
+	}
+	defer s.stop()
+
+	if wantFootprint {
+		f, err := measureFootprint(ctx, t, s, b.idle)
+		if err != nil {
+			return s.withLog(fmt.Errorf("%s: %w", footprintName, err))
+		}
+		b.report.Footprints = append(b.report.Footprints, f)
+	}
+	if err := b.runLoads(ctx, t, s, loads); err != nil {
+		return s.withLog(err)
+	}
+	return nil
+}
+
+func (b *bench) runLoads(ctx context.Context, t target, s *server, loads []workload) error {
+	if t.jvm && b.jvmWarmup > 0 && len(loads) > 0 {
+		logf("%s: warming the JVM for %v", t.name, b.jvmWarmup)
+		for _, w := range loads {
+			if _, err := b.apply(ctx, s, w, 0, b.jvmWarmup/time.Duration(len(loads)), perf.Hooks{}); err != nil {
+				return fmt.Errorf("warm up with %s: %w", w.name, err)
+			}
+		}
+	}
+	for range b.rounds {
+		for _, w := range loads {
+			r, err := b.measure(ctx, s, w)
+			if err != nil {
+				return fmt.Errorf("%s: %w", w.name, err)
+			}
+			logf("%s: %-9s %8.0f msg/s %7.2f µs of CPU each, p99 %.2f ms",
+				t.name, w.name, r.Load.Consumed.PerSecond, r.CPUMicros, w.latency(r).P99)
+			b.report.add(t, w, r)
+		}
+	}
+	return nil
+}
+
+// apply runs a workload on a new topic, and fails unless every message arrives.
+func (b *bench) apply(ctx context.Context, s *server, w workload, warmup, window time.Duration, hooks perf.Hooks) (*perf.Result, error) {
+	b.topics++
+	cfg := w.config()
+	cfg.Topic, cfg.Warmup, cfg.Duration = fmt.Sprintf("%s-%d", w.name, b.topics), warmup, window
+	driver, err := s.newDriver(cfg)
+	if err != nil {
+		return nil, err
+	}
+	result, err := perf.Run(ctx, driver, cfg, hooks)
+	if err := errors.Join(err, ctx.Err()); err != nil {
+		return nil, err
+	}
+	return result, result.Shortfall()
+}
+
+// measure runs one round of a workload.
+func (b *bench) measure(ctx context.Context, s *server, w workload) (round, error) {
+	var (
+		before, after       time.Duration
+		beforeErr, afterErr error
+		profiling           errgroup.Group
+	)
+	result, err := b.apply(ctx, s, w, b.warmup, b.window, perf.Hooks{
+		WindowOpened: func() {
+			if s.profileURL != "" {
+				profiling.Go(func() error { return s.saveProfile(ctx, filepath.Join(b.profileDir, w.name+".prof"), b.window) })
+			}
+			before, beforeErr = s.cpuTime()
+		},
+		WindowClosed: func() { after, afterErr = s.cpuTime() },
+	})
+	if err := errors.Join(err, beforeErr, afterErr, profiling.Wait()); err != nil {
+		return round{}, err
+	}
+	if result.Consumed.Messages == 0 {
+		return round{}, errors.New("no message arrived in the window")
+	}
+	resident, err := s.residentMB()
+	return round{
+		Load:       *result,
+		CPUMicros:  float64((after - before).Microseconds()) / float64(result.Consumed.Messages),
+		Cores:      (after - before).Seconds() / result.Seconds,
+		ResidentMB: resident,
+	}, err
+}
