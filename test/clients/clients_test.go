@@ -1,0 +1,95 @@
+//go:build clients
+
+// Package clients checks the server with Pulsar's stock Java and Python clients:
+//
+//	go test -tags clients ./test/clients
+//
+// It needs a JDK (17 or newer), Maven and Python, and installs the clients
+// itself. To check the checks, point them at Apache Pulsar by setting
+// GEMINGA_TEST_PULSAR_URL and GEMINGA_TEST_HTTP_URL.
+package clients
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"geminga/test/harness"
+)
+
+const commandTimeout = 4 * time.Minute
+
+func TestJavaClient(t *testing.T) {
+	t.Parallel()
+	classes := t.TempDir()
+	jarList := filepath.Join(classes, "classpath.txt")
+	mustRun(t, "mvn", "--batch-mode", "--quiet", "--file", "java/pom.xml",
+		"dependency:build-classpath", "-Dmdep.outputFile="+jarList)
+	jars, err := os.ReadFile(jarList)
+	if err != nil {
+		t.Fatal(err)
+	}
+	classpath := classes + string(os.PathListSeparator) + string(jars)
+	mustRun(t, "javac", "-proc:none", "-cp", classpath, "-d", classes, "java/ClientChecks.java")
+	runChecks(t, "java", "-XX:TieredStopAtLevel=1", "-cp", classpath, "ClientChecks")
+}
+
+func TestPythonClient(t *testing.T) {
+	t.Parallel()
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		t.Fatal(err)
+	}
+	venv := filepath.Join(cache, "geminga", "python-client")
+	python := filepath.Join(venv, "bin", "python")
+	if _, err := run(t, python, "-m", "pip", "--version"); err != nil {
+		mustRun(t, "python3", "-m", "venv", "--clear", venv)
+	}
+	mustRun(t, python, "-m", "pip", "install", "--quiet", "--requirement", "python/requirements.txt")
+	// -I ignores PYTHONOPTIMIZE, which would remove the assertions.
+	runChecks(t, python, "-I", "python/client_checks.py")
+}
+
+// runChecks runs a program of checks, and makes a subtest of each verdict.
+func runChecks(t *testing.T, argv ...string) {
+	pulsarURL, httpURL := os.Getenv("GEMINGA_TEST_PULSAR_URL"), os.Getenv("GEMINGA_TEST_HTTP_URL")
+	if pulsarURL == "" {
+		server := harness.Start(t)
+		pulsarURL, httpURL = server.PulsarURL, server.HTTPURL
+	}
+	out, err := run(t, append(argv, pulsarURL, httpURL)...)
+	checks := 0
+	for line := range strings.Lines(out) {
+		verdict, name, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if verdict != "ok" && verdict != "FAIL" {
+			continue
+		}
+		checks++
+		t.Run(name, func(t *testing.T) {
+			if verdict != "ok" {
+				t.Error("failed; the program's output follows")
+			}
+		})
+	}
+	if err != nil || checks == 0 {
+		t.Fatalf("%s ran %d checks: %v\n%s", argv[0], checks, err, out)
+	}
+}
+
+func run(t *testing.T, argv ...string) (output string, err error) {
+	ctx, cancel := context.WithTimeout(t.Context(), commandTimeout)
+	defer cancel()
+	out, err := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput()
+	return string(out), err
+}
+
+func mustRun(t *testing.T, argv ...string) {
+	t.Helper()
+	if out, err := run(t, argv...); err != nil {
+		t.Fatalf("%s: %v\n%s", argv[0], err, out)
+	}
+}
