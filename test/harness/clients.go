@@ -19,16 +19,21 @@ func (s *Server) Client(t testing.TB) pulsar.Client {
 	return NewClient(t, pulsar.ClientOptions{URL: s.PulsarURL})
 }
 
-// NewClient returns a stock Go client that logs nothing, unless given a
-// logger, and is closed when the test ends.
-func NewClient(t testing.TB, options pulsar.ClientOptions) pulsar.Client {
-	t.Helper()
+// Quiet completes a stock client's options so that it logs nothing, unless it
+// has a logger, and shares no metrics with other clients.
+func Quiet(options pulsar.ClientOptions) pulsar.ClientOptions {
 	if options.Logger == nil {
 		options.Logger = pulsarlog.DefaultNopLogger()
 	}
 	options.MetricsRegisterer = prometheus.NewRegistry()
 	options.OperationTimeout = cmp.Or(options.OperationTimeout, Patience)
-	client, err := pulsar.NewClient(options)
+	return options
+}
+
+// NewClient returns a quiet stock Go client that is closed when the test ends.
+func NewClient(t testing.TB, options pulsar.ClientOptions) pulsar.Client {
+	t.Helper()
+	client, err := pulsar.NewClient(Quiet(options))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -55,7 +55,7 @@ func NewRelay(t testing.TB, target string) *Relay {
 // PulsarURL returns the service URL that leads through the relay.
 func (r *Relay) PulsarURL() string { return "pulsar://" + r.Addr }
 
-// Retarget sends new connections to another HOST:PORT.
+// Retarget sends new connections to another HOST:PORT. With "" they are closed.
 func (r *Relay) Retarget(target string) { r.locked(func() { r.target = target }) }
 
 // Forwarded returns the bytes that have passed, in both directions.
