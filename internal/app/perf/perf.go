@@ -152,8 +152,8 @@ func (r *run) measure(ctx context.Context, hooks Hooks) *Result {
 		warmup := r.watch(ctx, r.start+r.cfg.Warmup, true, hooks.Progress)
 		if ctx.Err() != nil {
 			result := warmup.result(r.cfg)
-			result.Interrupted, result.WarmupOnly = true, true
-			return result
+			result.WarmupOnly = true
+			return r.finish(ctx, result, warmup)
 		}
 	}
 	call(hooks.WindowOpened)
@@ -161,12 +161,14 @@ func (r *run) measure(ctx context.Context, hooks Hooks) *Result {
 	call(hooks.WindowClosed)
 	result := window.result(r.cfg)
 	r.drain(ctx)
-	if ctx.Err() != nil {
-		result.Interrupted = true
-		return result
-	}
-	window.add(r.collect(newSample()))
-	result.setLatencies(window)
+	return r.finish(ctx, result, window)
+}
+
+// finish adds the latencies of late arrivals, and counts what never arrived.
+func (r *run) finish(ctx context.Context, result *Result, measured *sample) *Result {
+	measured.add(r.collect(newSample()))
+	result.setLatencies(measured)
+	result.Interrupted = ctx.Err() != nil
 	result.Unsent = max(0, r.due()-r.sent.Load())
 	result.Unconfirmed = r.unconfirmed()
 	result.Undelivered = max(0, r.undelivered())
@@ -213,12 +215,9 @@ func (r *run) drain(ctx context.Context) {
 	}
 }
 
-// due is the number of messages that a finished run should have sent.
+// due is the number of messages that the rate has called for so far.
 func (r *run) due() int64 {
-	if r.producing.Load() == 0 {
-		return r.sent.Load()
-	}
-	return int64((r.end - r.start).Seconds() * r.cfg.Rate)
+	return int64((min(r.now(), r.end) - r.start).Seconds() * r.cfg.Rate)
 }
 
 func (r *run) unconfirmed() int64 { return r.sent.Load() - r.receipt.count() }

@@ -178,6 +178,21 @@ func TestInterruptedRunReportsWhatItSaw(t *testing.T) {
 	})
 }
 
+func TestRunInterruptedInAStallShowsWhatIsHeldUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		result := mustRun(ctx, t, newFakeBroker(stallOn(10, time.Minute)), paced())
+		var text strings.Builder
+		if err := errors.Join(result.WriteText(&text), result.Shortfall()); err != nil {
+			t.Fatal(err)
+		}
+		if want := "leave out 19 unsent, 1 unconfirmed and 1 undelivered"; !strings.Contains(text.String(), want) {
+			t.Errorf("no %q in\n%s", want, &text)
+		}
+	})
+}
+
 func TestFailedSendEndsTheRunWithAResult(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		refused := errors.New("refused")

@@ -52,8 +52,8 @@ type Result struct {
 	EndToEnd  Latency `json:"endToEnd"`
 	SendDelay Latency `json:"sendDelay"`
 
-	// These count what was still outstanding when the wait after the window
-	// ran out. Their latencies are missing from the percentiles.
+	// These count what was still outstanding when the run was interrupted, or
+	// the wait after the window ran out. Their latencies are missing from the percentiles.
 	Unsent      int64 `json:"unsent"`
 	Unconfirmed int64 `json:"unconfirmed"`
 	Undelivered int64 `json:"undelivered"`
@@ -73,14 +73,21 @@ func (r *Result) setLatencies(s *sample) {
 	r.Receipt, r.EndToEnd, r.SendDelay = summarise(s.receipt), summarise(s.arrive), summarise(s.sendDelay)
 }
 
-// Shortfall is an error if messages that were due did not all get through.
-func (r *Result) Shortfall() error {
+// outstanding describes the messages that did not get through, if any.
+func (r *Result) outstanding() string {
 	if r.Unsent == 0 && r.Unconfirmed == 0 && r.Undelivered == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%d unsent, %d unconfirmed and %d undelivered", r.Unsent, r.Unconfirmed, r.Undelivered)
+}
+
+// Shortfall is an error if the run had its full time, and yet some messages
+// that were due did not get through.
+func (r *Result) Shortfall() error {
+	if r.Interrupted || r.outstanding() == "" {
 		return nil
 	}
-	return fmt.Errorf("%v after the run, %d messages were unsent, %d unconfirmed and %d undelivered, "+
-		"and the percentiles leave them out; lower the load, or check the server",
-		drainTimeout, r.Unsent, r.Unconfirmed, r.Undelivered)
+	return fmt.Errorf("%s messages remained %v after the run; lower the load, or check the server", r.outstanding(), drainTimeout)
 }
 
 // WriteText writes the result as a table.
@@ -107,6 +114,9 @@ func (r *Result) WriteText(w io.Writer) error {
 	latency("receipt", r.Receipt)
 	latency("end to end", r.EndToEnd)
 	latency("send delay", r.SendDelay)
+	if outstanding := r.outstanding(); outstanding != "" {
+		fmt.Fprintf(&b, "\nThe percentiles leave out %s messages.\n", outstanding)
+	}
 	_, err := io.WriteString(w, b.String())
 	return err
 }

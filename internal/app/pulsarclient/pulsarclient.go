@@ -50,7 +50,7 @@ func New(serviceURL string) (pulsar.Client, error) {
 // Connect returns a client once the server has answered a question about
 // topic. Otherwise it says within a few seconds what is wrong.
 func Connect(ctx context.Context, serviceURL, topic string) (pulsar.Client, error) {
-	if err := dialAny(ctx, serviceURL); err != nil {
+	if err := Probe(ctx, serviceURL); err != nil {
 		return nil, err
 	}
 	client, err := New(serviceURL)
@@ -72,8 +72,8 @@ func Connect(ctx context.Context, serviceURL, topic string) (pulsar.Client, erro
 	return nil, fmt.Errorf("look up topic %q: %w", topic, err)
 }
 
-// dialAny succeeds if any of the URL's hosts accepts a connection.
-func dialAny(ctx context.Context, serviceURL string) error {
+// Probe succeeds if any of the URL's hosts accepts a connection.
+func Probe(ctx context.Context, serviceURL string) error {
 	addrs, err := addresses(serviceURL)
 	if err != nil {
 		return err

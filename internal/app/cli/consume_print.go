@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+)
+
+// A messagePrinter writes each message with one unbuffered write, so that a
+// message is out of the process before it is acknowledged.
+type messagePrinter struct {
+	w                io.Writer
+	asJSON, terminal bool
+}
+
+// jsonMessage has Payload if the bytes are UTF-8, and otherwise PayloadBase64.
+type jsonMessage struct {
+	Topic           string            `json:"topic"`
+	ID              string            `json:"id"`
+	Key             string            `json:"key,omitempty"`
+	Properties      map[string]string `json:"properties,omitempty"`
+	PublishTime     time.Time         `json:"publishTime"`
+	RedeliveryCount uint32            `json:"redeliveryCount"`
+	Payload         *string           `json:"payload,omitempty"`
+	PayloadBase64   []byte            `json:"payloadBase64,omitempty"`
+}
+
+func (p messagePrinter) print(m pulsar.Message) error {
+	line := m.Payload()
+	if p.asJSON {
+		var err error
+		if line, err = encodeMessage(m); err != nil {
+			return err
+		}
+	}
+	if p.terminal {
+		line = escapeControls(line)
+	}
+	// The payload may be part of a batch's buffer, which append must not touch.
+	_, err := p.w.Write(append(line[:len(line):len(line)], '\n'))
+	return err
+}
+
+func encodeMessage(m pulsar.Message) ([]byte, error) {
+	j := jsonMessage{
+		Topic: m.Topic(), ID: m.ID().String(), Key: m.Key(), Properties: m.Properties(),
+		PublishTime: m.PublishTime().UTC(), RedeliveryCount: m.RedeliveryCount(),
+	}
+	if utf8.Valid(m.Payload()) {
+		j.Payload = new(string(m.Payload()))
+	} else {
+		j.PayloadBase64 = m.Payload()
+	}
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(j)
+	return bytes.TrimSuffix(line.Bytes(), []byte("\n")), err
+}
+
+// escapeControls keeps a payload from moving the cursor, changing colours or
+// reordering text. Valid JSON stays valid, with the same meaning.
+func escapeControls(text []byte) []byte {
+	escaped := make([]byte, 0, len(text)+1)
+	for len(text) > 0 {
+		r, size := utf8.DecodeRune(text)
+		switch {
+		case r == utf8.RuneError && size == 1:
+			escaped = fmt.Appendf(escaped, `\x%02x`, text[0])
+		case r == '\n':
+			escaped = append(escaped, `\n`...)
+		case r == '\r':
+			escaped = append(escaped, `\r`...)
+		case r != '\t' && unicode.In(r, unicode.Cc, unicode.Bidi_Control):
+			escaped = fmt.Appendf(escaped, `\u%04x`, r)
+		default:
+			escaped = append(escaped, text[:size]...)
+		}
+		text = text[size:]
+	}
+	return escaped
+}
