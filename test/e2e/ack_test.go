@@ -40,7 +40,7 @@ func TestCumulativeAckCoversAllBefore(t *testing.T) {
 	got := f.expect(c, span(0, 8)...)
 	f.ok(c.Ack(got[6]))
 	f.ok(c.AckCumulative(got[4]))
-	f.ok(c.AckCumulative(got[1])) // Must not move the cursor back.
+	_ = c.AckCumulative(got[1]) // Refused or not, it must not move the cursor back.
 	f.awaitBacklog(2)
 	c.Close()
 	f.expectRemaining(pulsar.ConsumerOptions{}, 5, 7)

@@ -47,7 +47,7 @@ func TestAutoCreationOfPartitionedTopics(t *testing.T) {
 
 func TestClientCanForbidAutoCreation(t *testing.T) {
 	f := onSharedServer(t)
-	r := f.server.Raw(t)
+	r := f.raw()
 	r.Send(&pulsarpb.CommandPartitionedTopicMetadata{Topic: &f.topic, RequestId: new(uint64(2)), MetadataAutoCreationEnabled: new(false)})
 	got := r.Expect(pulsarpb.BaseCommand_PARTITIONED_METADATA_RESPONSE).PartitionMetadataResponse
 	if got.GetResponse() != pulsarpb.CommandPartitionedTopicMetadataResponse_Failed ||

@@ -64,7 +64,7 @@ func TestFailoverSpreadsPartitionsByName(t *testing.T) {
 func TestFailoverTellsConsumersWhoIsActive(t *testing.T) {
 	f := onSharedServer(t)
 	join := func(priority int32) *harness.Raw {
-		r := f.server.Raw(t)
+		r := f.raw()
 		subscribe := f.subscribeCommand(pulsarpb.CommandSubscribe_Failover)
 		subscribe.PriorityLevel = &priority
 		r.Send(subscribe)

@@ -22,17 +22,25 @@ func TestMessageArrivesAsItWasSent(t *testing.T) {
 		Payload: noise(1, 1000), Key: "ключ", OrderingKey: "order",
 		Properties: map[string]string{"a": "1", "empty": ""}, EventTime: time.UnixMilli(1_700_000_000_000),
 	}
-	id := f.send(f.producer(pulsar.ProducerOptions{Name: "sender"}), sent, &pulsar.ProducerMessage{Payload: []byte{}})[0]
+	id := f.send(f.producer(pulsar.ProducerOptions{Name: "sender"}), sent)[0]
 
-	got := f.receive(c, 2)
-	equal(t, "id", positionOf(got[0].ID()), positionOf(id))
-	equal(t, "payload", got[0].Payload(), sent.Payload)
-	equal(t, "key", got[0].Key(), sent.Key)
-	equal(t, "ordering key", got[0].OrderingKey(), sent.OrderingKey)
-	equal(t, "properties", got[0].Properties(), sent.Properties)
-	equal(t, "event time", got[0].EventTime().UnixMilli(), sent.EventTime.UnixMilli())
-	equal(t, "producer", got[0].ProducerName(), "sender")
-	equal(t, "size of the empty payload", len(got[1].Payload()), 0)
+	got := f.receive(c, 1)[0]
+	equal(t, "id", positionOf(got.ID()), positionOf(id))
+	equal(t, "payload", got.Payload(), sent.Payload)
+	equal(t, "key", got.Key(), sent.Key)
+	equal(t, "ordering key", got.OrderingKey(), sent.OrderingKey)
+	equal(t, "properties", got.Properties(), sent.Properties)
+	equal(t, "event time", got.EventTime().UnixMilli(), sent.EventTime.UnixMilli())
+	equal(t, "producer", got.ProducerName(), "sender")
+}
+
+func TestEmptyPayloadIsDeliveredByteForByte(t *testing.T) {
+	f := onSharedServer(t)
+	consumer, producer := f.rawConsumer(f.subscribeCommand(pulsarpb.CommandSubscribe_Exclusive)), f.rawProducer()
+	body := harness.Body(metadataFor(0), nil)
+	producer.Write(harness.Frame(sendCommand(0), body))
+	consumer.Send(flow(1))
+	equal(t, "body", consumer.Expect(pulsarpb.BaseCommand_MESSAGE).Body, body)
 }
 
 func TestEverySubscriptionGetsEveryMessage(t *testing.T) {
@@ -211,7 +219,7 @@ func TestProducerNameIsTakenUntilItsOwnerCloses(t *testing.T) {
 
 func TestProducerSuccessHasWhatJavaReads(t *testing.T) {
 	f := onSharedServer(t)
-	r := f.server.Raw(t)
+	r := f.raw()
 	// The second request repeats the first, as a client does after a timeout.
 	for request := range uint64(2) {
 		r.Send(&pulsarpb.CommandProducer{Topic: &f.topic, ProducerId: new(rawID), RequestId: &request})

@@ -11,9 +11,19 @@ import (
 // A raw connection has at most one producer and one consumer, both with id 1.
 const rawID uint64 = 1
 
-func (f *fixture) rawProducer() *harness.Raw {
+// raw connects and looks the topic up, as a client must before it attaches.
+func (f *fixture) raw() *harness.Raw {
 	f.Helper()
 	r := f.server.Raw(f)
+	r.Send(&pulsarpb.CommandLookupTopic{Topic: &f.topic, RequestId: new(uint64(0))})
+	got := r.Expect(pulsarpb.BaseCommand_LOOKUP_RESPONSE).LookupTopicResponse
+	equal(f, "lookup", got.GetResponse(), pulsarpb.CommandLookupTopicResponse_Connect)
+	return r
+}
+
+func (f *fixture) rawProducer() *harness.Raw {
+	f.Helper()
+	r := f.raw()
 	r.Send(&pulsarpb.CommandProducer{Topic: &f.topic, ProducerId: new(rawID), RequestId: new(uint64(1))})
 	r.Expect(pulsarpb.BaseCommand_PRODUCER_SUCCESS)
 	return r
@@ -46,7 +56,7 @@ func (f *fixture) subscribeCommand(kind pulsarpb.CommandSubscribe_SubType) *puls
 // rawConsumer subscribes, and grants no permits.
 func (f *fixture) rawConsumer(subscribe *pulsarpb.CommandSubscribe) *harness.Raw {
 	f.Helper()
-	r := f.server.Raw(f)
+	r := f.raw()
 	r.Send(subscribe)
 	r.Expect(pulsarpb.BaseCommand_SUCCESS)
 	return r

@@ -20,7 +20,7 @@ func TestFirstSchemaIsKeptAndAnotherRefused(t *testing.T) {
 	f := onSharedServer(t)
 	f.createTopic(2)
 	f.createSubscription(subscription)
-	p := f.producer(pulsar.ProducerOptions{Schema: orderSchema("int")})
+	p := f.producer(pulsar.ProducerOptions{Schema: orderSchema("int"), BatchingMaxMessages: 10})
 	f.send(p, &pulsar.ProducerMessage{Value: order{ID: 7}})
 	p.Close()
 	f.unload()
@@ -30,7 +30,7 @@ func TestFirstSchemaIsKeptAndAnotherRefused(t *testing.T) {
 	_, err = f.trySubscribe(pulsar.ConsumerOptions{SubscriptionName: "other", Schema: pulsar.NewStringSchema(nil)})
 	f.refused(err, "IncompatibleSchema")
 
-	f.send(f.producer(pulsar.ProducerOptions{Schema: orderSchema("int")}), &pulsar.ProducerMessage{Value: order{ID: 7}})
+	f.send(f.producer(pulsar.ProducerOptions{Schema: orderSchema("int"), BatchingMaxMessages: 10}), &pulsar.ProducerMessage{Value: order{ID: 7}})
 	for _, m := range f.receive(f.subscribe(pulsar.ConsumerOptions{Schema: orderSchema("int")}), 2) {
 		var got order
 		f.ok(m.GetSchemaValue(&got))
