@@ -1,0 +1,72 @@
+package bookie
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"strings"
+
+	"geminga/internal/base/wire/bookiewire"
+)
+
+const (
+	cookieVersion = 1
+	cookieTitle   = "geminga bookie cookie %d\n"
+	cookieFields  = "bookie %q\ncluster %q\nsalt %x\njournals %d\nledgers %d\nplace %q\n"
+)
+
+// identity is what all of a bookie's directories have in common.
+type identity struct {
+	Bookie  bookiewire.BookieID
+	Cluster string
+	// Salt goes into the headers on disk. No client ever sees it.
+	Salt uint64
+	// Journals and Ledgers count the directories of each kind.
+	Journals, Ledgers int
+}
+
+func newIdentity(opts Options) (identity, error) {
+	var random [24]byte
+	_, err := rand.Read(random[:])
+	return identity{
+		Bookie:   bookiewire.BookieID(hex.EncodeToString(random[:16])),
+		Cluster:  opts.ClusterID,
+		Salt:     binary.BigEndian.Uint64(random[16:]),
+		Journals: len(opts.JournalDirs),
+		Ledgers:  len(opts.LedgerDirs),
+	}, err
+}
+
+// cookie ties a directory to a bookie. It holds no path, so directories can move.
+type cookie struct {
+	identity
+	// place is such as "journal directory 1", and empty in the cluster's copy.
+	place string
+}
+
+func (c cookie) encode() []byte {
+	b := fmt.Appendf(nil, cookieTitle+cookieFields, cookieVersion, c.Bookie, c.Cluster, c.Salt, c.Journals, c.Ledgers, c.place)
+	return fmt.Appendf(b, "crc32c %08x\n", crc32.Checksum(b, crc32.MakeTable(crc32.Castagnoli)))
+}
+
+var errCookieDamaged = errors.New("is damaged; restore it from a backup")
+
+// decodeCookie returns errors that read on from the cookie's name.
+func decodeCookie(data []byte) (c cookie, err error) {
+	r := strings.NewReader(string(data))
+	var version int
+	if _, err := fmt.Fscanf(r, cookieTitle, &version); err != nil {
+		return c, errCookieDamaged
+	}
+	if version > cookieVersion {
+		return c, fmt.Errorf("has format %d, and this geminga knows only %d; run the newer geminga that wrote it", version, cookieVersion)
+	}
+	_, err = fmt.Fscanf(r, cookieFields, &c.Bookie, &c.Cluster, &c.Salt, &c.Journals, &c.Ledgers, &c.place)
+	if err != nil || string(c.encode()) != string(data) {
+		return c, errCookieDamaged
+	}
+	return c, nil
+}

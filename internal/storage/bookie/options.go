@@ -1,0 +1,95 @@
+package bookie
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"time"
+
+	"geminga/internal/base/vfs"
+	"geminga/internal/storage/bookie/index"
+)
+
+// Options configures a bookie. Only the directories and ClusterID are required.
+type Options struct {
+	// JournalDirs and LedgerDirs are distinct directories that nothing else
+	// uses. They may move, but their number and order are fixed at first start.
+	// The index is kept in the first ledger directory.
+	JournalDirs, LedgerDirs []string
+	// ClusterID names the cluster that the directories belong to.
+	ClusterID string
+	// Cookie is the cluster's copy of Bookie.Cookie, or nil if it has none. The
+	// caller stores that copy after the first Open and before any other use.
+	Cookie []byte
+	// LedgerIDBound returns an id above that of every ledger made so far. Open
+	// calls it only if data may have been lost, and without it refuses to start.
+	LedgerIDBound func() (int64, error)
+
+	// FS defaults to the operating system's, and OpenIndex to index.Pebble.
+	FS        vfs.FS
+	OpenIndex index.Opener
+	Logger    *slog.Logger
+	// OnFailure is called once, on a goroutine of its own, if a write or sync
+	// fails. From then on the bookie answers only ErrUnavailable.
+	OnFailure func(error)
+	// OnSync learns how long each journal batch took to write and sync. It must
+	// be quick.
+	OnSync func(time.Duration)
+
+	// JournalFileSize defaults to 16 MiB, and EntryLogSize to 256 MiB.
+	JournalFileSize, EntryLogSize int64
+	// WriteCacheSize defaults to 64 MiB, and ReadCacheSize to 32 MiB. Both are
+	// allocated as they are used.
+	WriteCacheSize, ReadCacheSize int64
+	// MaxQueuedBytes bounds the adds that wait for the journal or for room in
+	// the write cache. One larger add may wait alone. It defaults to 256 MiB.
+	MaxQueuedBytes int64
+	// SyncInterval, if set, is the least time between a journal's syncs under
+	// sustained load. A lone add never waits for it.
+	SyncInterval time.Duration
+	// FlushInterval is the longest that a change stays out of the entry logs,
+	// and that a deleted ledger keeps its space. It defaults to 10 s.
+	FlushInterval time.Duration
+	// CompactionThreshold is the live share below which an entry log is
+	// rewritten. It defaults to 0.3.
+	CompactionThreshold float64
+	// ReserveBytes is the free space that message data may not use. Adds with
+	// Reserve or Recovery set may use three quarters of it. It should exceed the
+	// write cache and the queue together, and defaults to 512 MiB.
+	ReserveBytes int64
+	// DiskUsageThreshold, if set, is the used share of a disk from which message
+	// data is refused, however much is free.
+	DiskUsageThreshold float64
+}
+
+func (o Options) withDefaults() (Options, error) {
+	switch {
+	case len(o.JournalDirs) == 0 || len(o.LedgerDirs) == 0:
+		return o, errors.New("a bookie needs at least one journal directory and one ledger directory")
+	case o.ClusterID == "":
+		return o, errors.New("a bookie needs the id of its cluster")
+	case min(o.JournalFileSize, o.EntryLogSize, o.WriteCacheSize, o.ReadCacheSize, o.MaxQueuedBytes,
+		o.ReserveBytes, int64(o.SyncInterval), int64(o.FlushInterval)) < 0:
+		return o, errors.New("a bookie's sizes and intervals cannot be negative")
+	case min(o.CompactionThreshold, o.DiskUsageThreshold) < 0 || max(o.CompactionThreshold, o.DiskUsageThreshold) > 1:
+		return o, errors.New("a bookie's compaction and disk usage thresholds must be between 0 and 1")
+	}
+	if o.FS == nil {
+		o.FS = vfs.OS{}
+	}
+	if o.Logger == nil {
+		o.Logger = slog.New(slog.DiscardHandler)
+	}
+	if o.OpenIndex == nil {
+		o.OpenIndex = index.Pebble(o.Logger)
+	}
+	o.JournalFileSize = cmp.Or(o.JournalFileSize, 16<<20)
+	o.EntryLogSize = cmp.Or(o.EntryLogSize, 256<<20)
+	o.WriteCacheSize = cmp.Or(o.WriteCacheSize, 64<<20)
+	o.ReadCacheSize = cmp.Or(o.ReadCacheSize, 32<<20)
+	o.MaxQueuedBytes = cmp.Or(o.MaxQueuedBytes, 256<<20)
+	o.FlushInterval = cmp.Or(o.FlushInterval, 10*time.Second)
+	o.CompactionThreshold = cmp.Or(o.CompactionThreshold, 0.3)
+	o.ReserveBytes = cmp.Or(o.ReserveBytes, 512<<20)
+	return o, nil
+}
