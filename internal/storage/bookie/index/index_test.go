@@ -1,0 +1,105 @@
+package index
+
+import (
+	"log/slog"
+	"os"
+	"path/filepath"
+	"reflect"
+	"testing"
+
+	"geminga/internal/storage/bookie/entrylog"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal(t *testing.T, got, want any) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %+v, want %+v", got, want)
+	}
+}
+
+func collect[K any](t *testing.T, walk func(K, int64, func(entrylog.Run) bool) error, owner K, from int64, limit int) (runs []entrylog.Run) {
+	t.Helper()
+	must(t, walk(owner, from, func(r entrylog.Run) bool {
+		runs = append(runs, r)
+		return len(runs) < limit
+	}))
+	return runs
+}
+
+func TestContract(t *testing.T) {
+	var (
+		wide   = entrylog.Run{Ledger: 1, First: 0, Last: 300, LAC: -1, Log: 1, Offset: 4096, Size: 100}
+		nested = entrylog.Run{Ledger: 1, First: 5, Last: 9, LAC: 8, Log: 2, Offset: 4096, Size: 50}
+		twin   = entrylog.Run{Ledger: 1, First: 0, Last: 300, LAC: -1, Log: 2, Offset: 5000, Size: 100}
+		other  = entrylog.Run{Ledger: 1<<63 - 1, First: 0, Last: 0, Log: 1, Offset: 4196, Size: 10}
+	)
+	type runs = []entrylog.Run
+	for name, open := range map[string]Opener{"memory": NewMemory().Open, "pebble": Pebble(slog.New(slog.DiscardHandler))} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			x, err := open(dir)
+			must(t, err)
+			summary, err := x.Load()
+			must(t, err)
+			equal(t, summary, Summary{Logs: map[uint64]Log{}})
+
+			first := Summary{Logs: map[uint64]Log{1: {3, 2, 1}, 2: {6, 5, 4}}, State: []byte("state"), Marks: []byte("marks")}
+			must(t, x.Commit(Batch{Summary: first, Add: runs{twin, other, wide, nested}}))
+			equal(t, collect(t, x.LedgerRuns, 1, 9, 9), runs{nested, wide, twin})
+			equal(t, collect(t, x.LedgerRuns, 1, 10, 1), runs{wide})
+			equal(t, collect(t, x.LedgerRuns, 1, 301, 9), runs(nil))
+			equal(t, collect(t, x.LedgerRuns, other.Ledger, 0, 9), runs{other})
+			equal(t, collect(t, x.LogRuns, 1, 0, 9), runs{wide, other})
+			equal(t, collect(t, x.LogRuns, 2, 4097, 9), runs{twin})
+
+			must(t, x.Commit(Batch{
+				Summary: Summary{Logs: map[uint64]Log{2: {7, 7, 7}}, Marks: []byte("later")},
+				Add:     runs{twin}, Remove: runs{twin, nested}, RemoveLogs: []uint64{2},
+			}))
+			must(t, x.Close())
+			x, err = open(dir)
+			must(t, err)
+			summary, err = x.Load()
+			must(t, err)
+			equal(t, summary, Summary{Logs: map[uint64]Log{1: {3, 2, 1}}, State: []byte("state"), Marks: []byte("later")})
+			equal(t, collect(t, x.LogRuns, 2, 0, 9), runs(nil))
+			for ledger, want := range map[int64]entrylog.Run{0: {}, 1: wide} {
+				last, ok, err := x.LastRun(ledger)
+				must(t, err)
+				equal(t, []any{last, ok}, []any{want, ledger == 1})
+			}
+			must(t, x.Close())
+		})
+	}
+}
+
+func TestDamagedTableIsAnErrorNotAnEmptyAnswer(t *testing.T) {
+	dir, open := t.TempDir(), Pebble(slog.New(slog.DiscardHandler))
+	x, err := open(dir)
+	must(t, err)
+	must(t, x.Commit(Batch{Add: []entrylog.Run{{Ledger: 1, Log: 1}}}))
+	must(t, x.(*pebbleIndex).db.Flush())
+	must(t, x.Close())
+
+	tables, err := filepath.Glob(filepath.Join(dir, "*.sst"))
+	must(t, err)
+	data, err := os.ReadFile(tables[0])
+	must(t, err)
+	data[10] ^= 1
+	must(t, os.WriteFile(tables[0], data, 0o600))
+
+	if x, err = open(dir); err == nil {
+		err = x.LedgerRuns(1, 0, func(entrylog.Run) bool { return true })
+		must(t, x.Close())
+	}
+	if err == nil {
+		t.Fatal("the damage went unnoticed")
+	}
+}

@@ -1,0 +1,251 @@
+package bookie
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"geminga/internal/base/vfs/memfs"
+	"geminga/internal/base/wire/bookiewire"
+	"geminga/internal/storage/bookie/index"
+)
+
+var seeds = flag.Int("seeds", 40, "number of power loss histories to try")
+
+// promise is what a bookie has said about a ledger.
+type promise struct {
+	next  int64
+	acked []int64
+	// fenced and deleted were confirmed; deleting was only asked for.
+	fenced, deleting, deleted bool
+}
+
+// history drives a bookie through random work and crashes, and holds it to its
+// promises. The seed fixes the work and the faults, but not the scheduler.
+type history struct {
+	*rig
+	rng *rand.Rand
+	// compacted counts what compaction moved, over all restarts.
+	compacted int64
+
+	mu       sync.Mutex
+	ledgers  []*promise
+	violated error
+}
+
+func newHistory(r *rig, seed int) *history {
+	h := &history{rig: r, rng: rand.New(rand.NewPCG(uint64(seed), 0))}
+	if seed%2 == 1 {
+		r.opts.JournalDirs, r.opts.LedgerDirs = []string{"/j0", "/j1"}, []string{"/l0", "/l1", "/l2"}
+	}
+	r.opts.JournalFileSize, r.opts.EntryLogSize, r.opts.WriteCacheSize = 32<<10, 32<<10, 32<<10
+	r.opts.CompactionThreshold = 0.7
+	// A crash alone must never look like damage.
+	r.opts.LedgerIDBound = nil
+	return h
+}
+
+// play returns the first broken promise.
+func (h *history) play() error {
+	for range 8 {
+		crash := h.armCrash()
+		if err := h.tryOpen(); err == nil {
+			h.work()
+			h.compacted += h.Stats().CompactedBytes
+		} else if !errors.Is(err, memfs.ErrGone) {
+			return err
+		}
+		crash()
+		h.reap()
+		h.disk.SetFault(nil)
+		if h.rng.IntN(6) == 0 {
+			h.index = index.NewMemory()
+		}
+		if h.rng.IntN(2) == 0 {
+			continue // Leave the replay to a start that may crash too.
+		}
+		if err := h.verify(); err != nil {
+			return err
+		}
+	}
+	return h.verify()
+}
+
+// armCrash crashes at a random disk operation, or else when the result is called.
+func (h *history) armCrash() func() {
+	rng := rand.New(rand.NewPCG(h.rng.Uint64(), 0))
+	crash := sync.OnceFunc(func() {
+		switch rng.IntN(4) {
+		case 0:
+			h.disk.Kill()
+		case 1:
+			h.disk.PowerLoss(nil)
+		default:
+			h.disk.PowerLoss(rng)
+		}
+	})
+	var left atomic.Int64
+	left.Store(1 + h.rng.Int64N([]int64{60, 600}[h.rng.IntN(2)]))
+	h.disk.SetFault(func(op memfs.Op, _ string) error {
+		if op == memfs.OpSync {
+			time.Sleep(time.Millisecond) // Lets others run while data is unsynced.
+		}
+		if left.Add(-1) == 0 {
+			crash()
+		}
+		return nil
+	})
+	return crash
+}
+
+func (h *history) work() {
+	var pending sync.WaitGroup
+	defer pending.Wait()
+	for step := 0; step < 150 && !h.Stats().Failed; step++ {
+		if len(h.ledgers) < 4 || h.rng.IntN(8) == 0 {
+			h.ledgers = append(h.ledgers, &promise{})
+		}
+		ledger := max(0, len(h.ledgers)-1-h.rng.IntN(8))
+		p := h.ledgers[ledger]
+		switch n := h.rng.IntN(100); {
+		case n < 70:
+			h.add(int64(ledger), p, &pending)
+		case n < 73:
+			pending.Go(func() { h.fence(int64(ledger), p) })
+		case n < 80:
+			pending.Go(func() { h.delete(int64(ledger), p) })
+		case n < 82:
+			time.Sleep(11 * time.Second)
+		default:
+			time.Sleep(time.Duration(h.rng.IntN(3000)) * time.Microsecond)
+		}
+	}
+}
+
+func (h *history) add(ledger int64, p *promise, pending *sync.WaitGroup) {
+	req := bookiewire.Add{Recovery: h.rng.IntN(10) == 0}
+	id := p.next
+	if req.Recovery {
+		id = h.rng.Int64N(id + 1)
+	}
+	for range 1 + h.rng.IntN(6) {
+		id += h.rng.Int64N(8) / 7 // Some ids go to other bookies.
+		req.Entries = append(req.Entries, entry(ledger, id))
+		id++
+	}
+	p.next = max(p.next, id)
+	pending.Add(1)
+	h.Add(req, func(err error) {
+		defer pending.Done()
+		if err != nil {
+			return
+		}
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if p.deleted || p.fenced && !req.Recovery {
+			h.violated = fmt.Errorf("ledger %d took an add after its fence", ledger)
+		}
+		for _, e := range req.Entries {
+			p.acked = append(p.acked, e.ID)
+		}
+	})
+}
+
+func (h *history) fence(ledger int64, p *promise) {
+	lac, err := h.Fence(h.t.Context(), ledger)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err != nil {
+		return
+	}
+	if !p.deleting && !p.fenced && len(p.acked) > 0 && lac < p.acked[0]-1 {
+		h.violated = fmt.Errorf("ledger %d has LAC %d after entry %d", ledger, lac, p.acked[0])
+	}
+	p.fenced = true
+}
+
+func (h *history) delete(ledger int64, p *promise) {
+	h.mu.Lock()
+	p.deleting = true
+	h.mu.Unlock()
+	err := h.Delete(h.t.Context(), ledger)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	p.deleted = p.deleted || err == nil
+}
+
+func (h *history) verify() error {
+	if h.violated != nil {
+		return h.violated
+	}
+	if err := h.tryOpen(); err != nil {
+		return err
+	}
+	defer h.crash()
+	for i, p := range h.ledgers {
+		if err := h.verifyLedger(int64(i), p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (h *history) verifyLedger(ledger int64, p *promise) error {
+	for _, id := range p.acked {
+		err := readAll(h.t, h.Bookie, ledger, id, id)
+		if absent := errors.Is(err, bookiewire.ErrAbsent); p.deleted && !absent {
+			return fmt.Errorf("deleted entry %d:%d is back: %w", ledger, id, err)
+		} else if err != nil && (!absent || !p.deleting) {
+			return err
+		}
+	}
+	if err := readAll(h.t, h.Bookie, ledger, p.next, p.next); !errors.Is(err, bookiewire.ErrAbsent) {
+		return fmt.Errorf("unsent entry %d:%d is not absent: %w", ledger, p.next, err)
+	}
+	if p.fenced || p.deleted {
+		err := add(h.Bookie, bookiewire.Add{Entries: entries(ledger, 0, 0), Recovery: p.deleted})
+		if !errors.Is(err, bookiewire.ErrFenced) {
+			return fmt.Errorf("ledger %d has lost its fence: %w", ledger, err)
+		}
+	}
+	return nil
+}
+
+func TestPowerLossBreaksNoPromise(t *testing.T) {
+	var compacted int64
+	for seed := range *seeds {
+		run(t, func(t *testing.T, r *rig) {
+			h := newHistory(r, seed)
+			if err := h.play(); err != nil {
+				t.Fatalf("seed %d: %v", seed, err)
+			}
+			compacted += h.compacted
+		})
+	}
+	if compacted == 0 {
+		t.Error("no history reached compaction")
+	}
+}
+
+func TestPowerLossCheckNoticesIgnoredSyncs(t *testing.T) {
+	for seed := range 5 {
+		run(t, func(t *testing.T, r *rig) {
+			h := newHistory(r, seed)
+			// The cookies stay sound, and damage is let through to the reads.
+			r.opts.LedgerIDBound = func() (int64, error) { return 0, nil }
+			r.open()
+			r.disk.IgnoreSyncs(true)
+			h.work()
+			r.crash()
+			err := h.verify()
+			if !errors.Is(err, bookiewire.ErrAbsent) && !errors.Is(err, bookiewire.ErrDamaged) {
+				t.Fatalf("seed %d: got %v, want a lost entry", seed, err)
+			}
+		})
+	}
+}
