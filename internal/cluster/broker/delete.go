@@ -1,0 +1,122 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"geminga/internal/base/meta"
+	"geminga/internal/base/name"
+	"geminga/internal/topics/catalog"
+	"geminga/internal/topics/partition"
+	"geminga/internal/topics/topic"
+)
+
+// purgeRetryDelay spaces the attempts to remove what deleted topics left.
+const purgeRetryDelay = 5 * time.Second
+
+// DeleteTopic deletes a plain topic, or a partitioned one with all its
+// partitions. If a client is attached, that takes force. When it returns the
+// name is free and the ledgers are closed; their space comes back afterwards.
+func (b *Broker) DeleteTopic(ctx context.Context, t name.Topic, force bool) error {
+	found, err := b.opts.Catalog.ResolveFresh(ctx, t)
+	if err != nil {
+		return err
+	}
+	if found.Partition >= 0 {
+		return fmt.Errorf("deleting one partition is %w; delete the partitioned topic %s", catalog.ErrUnsupported, found.Topic.Name)
+	}
+	id := found.Topic.ID
+	release, err := b.barLoads(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if force {
+		b.unload(b.ctx, b.slotsOf(id, anySlot))
+	} else if err := closeEach(b.ctx, b.slotsOf(id, anySlot), (*topic.Topic).CloseIfUnused); err != nil {
+		return err
+	}
+	// Even after an error, since the deletion may have happened.
+	defer b.wakePurger()
+	return b.opts.Catalog.DeleteTopic(ctx, found.Topic)
+}
+
+// barLoads keeps a topic's partitions from loading until release is called.
+func (b *Broker) barLoads(ctx context.Context, id catalog.ID) (release func(), err error) {
+	attempt := make(chan struct{})
+	for {
+		b.mu.Lock()
+		other := b.deleting[id]
+		if other == nil {
+			b.deleting[id] = attempt
+		}
+		b.mu.Unlock()
+		if other == nil {
+			break
+		}
+		if err := wait(ctx, other); err != nil {
+			return nil, err
+		}
+	}
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		delete(b.deleting, id)
+		close(attempt)
+	}, nil
+}
+
+// DeleteNamespace deletes a namespace that has no topics, with its bundles.
+func (b *Broker) DeleteNamespace(ctx context.Context, n name.Namespace) error {
+	namespace, err := b.opts.Catalog.Namespace(ctx, n)
+	if err != nil {
+		return err
+	}
+	defer b.bundles.forget(namespace.ID)
+	return b.opts.Catalog.DeleteNamespace(ctx, namespace, meta.Txn{Then: []meta.Op{meta.DeletePrefix(bundlePrefix(namespace.ID))}})
+}
+
+func (b *Broker) wakePurger() {
+	select {
+	case b.purge <- struct{}{}:
+	default:
+	}
+}
+
+// purgeDeleted removes the records and ledgers of deleted topics.
+func (b *Broker) purgeDeleted() {
+	var retry <-chan time.Time
+	for {
+		select {
+		case <-b.purge:
+		case <-retry:
+		case <-b.ctx.Done():
+			return
+		}
+		retry = nil
+		if err := b.purgeOnce(b.ctx); err != nil && b.ctx.Err() == nil {
+			b.opts.Logger.Warn("cannot yet remove the data of deleted topics; will try again", "cause", err)
+			retry = time.After(purgeRetryDelay)
+		}
+	}
+}
+
+func (b *Broker) purgeOnce(ctx context.Context) error {
+	deletions, err := b.opts.Catalog.PendingDeletions(ctx)
+	if err != nil {
+		return err
+	}
+	for _, deletion := range deletions {
+		id := deletion.Topic.ID
+		// A deletion whose reply was lost may have landed after a new load.
+		b.unload(ctx, b.slotsOf(id, anySlot))
+		if err := partition.Purge(ctx, b.opts.Store, b.opts.Ledgers, id.String()); err != nil {
+			return err
+		}
+		if err := b.opts.Catalog.FinishDeletion(ctx, id); err != nil {
+			return err
+		}
+	}
+	return nil
+}

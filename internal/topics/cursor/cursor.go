@@ -1,0 +1,178 @@
+// Package cursor records which entries of a partition a subscription has
+// acknowledged. It does no I/O.
+//
+// Entries are named by ordinal: their place in the partition, counted from its
+// first entry ever. Ordinals have no gaps, so a cursor knows nothing of ledgers.
+//
+// Invariants:
+//   - Every entry below First is acknowledged, and First itself is not.
+//   - Acknowledgements only accumulate, except through Reset.
+//   - There is no limit on the gaps between them (P3).
+package cursor
+
+import (
+	"errors"
+	"math/bits"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+)
+
+// maxPartialWords bounds a cursor's partly acknowledged batches to 32 MiB of
+// bits. Their size comes from clients, unlike that of the gaps.
+const maxPartialWords = 4 << 20
+
+// ErrTooManyPartialAcks refuses an acknowledgement that would pass the bound.
+var ErrTooManyPartialAcks = errors.New("too many batches are partly acknowledged; finish acknowledging some of them first")
+
+// Cursor is one subscription's acknowledgements.
+type Cursor struct {
+	first        int64
+	acked        roaring64.Bitmap   // Above first.
+	partial      map[int64][]uint64 // Unacknowledged messages, by entry. Values are never changed in place.
+	partialWords int
+
+	saving
+}
+
+// New returns a cursor that has acknowledged everything below first.
+func New(first int64) *Cursor {
+	return &Cursor{first: first, partial: map[int64][]uint64{}, saving: saving{inFlight: first, durable: first}}
+}
+
+// First is the lowest entry that is not acknowledged.
+func (c *Cursor) First() int64 { return c.first }
+
+// Acked reports whether the whole entry is acknowledged.
+func (c *Cursor) Acked(ordinal int64) bool {
+	return ordinal < c.first || c.acked.Contains(uint64(ordinal))
+}
+
+// NextUnacked returns the lowest unacknowledged entry at or after from.
+func (c *Cursor) NextUnacked(from int64) int64 {
+	from = max(from, c.first)
+	for c.acked.Contains(uint64(from)) {
+		from++
+	}
+	return from
+}
+
+// Unacked returns a bit for each message of a partly acknowledged batch, set
+// while it is unacknowledged. It is nil for any other entry, and is read-only.
+func (c *Cursor) Unacked(ordinal int64) []uint64 { return c.partial[ordinal] }
+
+// UnackedCount returns how many of an entry's messages are unacknowledged.
+func (c *Cursor) UnackedCount(ordinal int64, messages int) int {
+	set := c.partial[ordinal]
+	if set == nil {
+		return messages
+	}
+	count := 0
+	for _, word := range set {
+		count += bits.OnesCount64(word)
+	}
+	return min(count, messages)
+}
+
+// Backlog returns the number of unacknowledged entries below end.
+func (c *Cursor) Backlog(end int64) int64 { return end - c.first - int64(c.acked.GetCardinality()) }
+
+// End is one past the highest entry that is wholly acknowledged.
+func (c *Cursor) End() int64 {
+	if c.acked.IsEmpty() {
+		return c.first
+	}
+	return int64(c.acked.Maximum()) + 1
+}
+
+// Ack acknowledges a whole entry.
+func (c *Cursor) Ack(ordinal int64) {
+	switch {
+	case ordinal == c.first:
+		c.AckBelow(ordinal + 1)
+	case ordinal > c.first && c.acked.CheckedAdd(uint64(ordinal)):
+		c.dropPartial(ordinal)
+		c.note(ordinal)
+	}
+}
+
+// AckBelow acknowledges every entry below end.
+func (c *Cursor) AckBelow(end int64) {
+	if end <= c.first {
+		return
+	}
+	old := c.first
+	c.first = c.NextUnacked(end)
+	if !c.acked.IsEmpty() {
+		c.acked.RemoveRange(uint64(old), uint64(c.first))
+	}
+	c.dropPartials(old, c.first)
+}
+
+// AckPart acknowledges the messages of a batch whose bits are clear in unacked.
+func (c *Cursor) AckPart(ordinal int64, unacked []uint64) error {
+	if c.Acked(ordinal) {
+		return nil
+	}
+	old := c.partial[ordinal]
+	set := intersect(old, unacked)
+	if len(set) == 0 {
+		c.Ack(ordinal)
+		return nil
+	}
+	if c.partialWords+len(set)-len(old) > maxPartialWords {
+		return ErrTooManyPartialAcks
+	}
+	if !slices.Equal(set, old) {
+		c.partialWords += len(set) - len(old)
+		c.partial[ordinal] = set
+		c.note(ordinal)
+	}
+	return nil
+}
+
+// Reset leaves everything below first acknowledged, and nothing else.
+func (c *Cursor) Reset(first int64) {
+	c.first = first
+	c.acked.Clear()
+	c.partial, c.partialWords = map[int64][]uint64{}, 0
+	c.changed, c.rewritten = nil, true
+}
+
+// intersect returns a new set without trailing zero words. A nil old is full.
+func intersect(old, set []uint64) []uint64 {
+	if old != nil {
+		set = set[:min(len(set), len(old))]
+	}
+	set = slices.Clone(set)
+	for i := range min(len(set), len(old)) {
+		set[i] &= old[i]
+	}
+	for len(set) > 0 && set[len(set)-1] == 0 {
+		set = set[:len(set)-1]
+	}
+	if len(set) < cap(set)/2 {
+		return slices.Clone(set) // The bound counts only the words in use.
+	}
+	return set
+}
+
+func (c *Cursor) dropPartial(ordinal int64) {
+	c.partialWords -= len(c.partial[ordinal])
+	delete(c.partial, ordinal)
+}
+
+// dropPartials walks the range or the map, whichever is smaller.
+func (c *Cursor) dropPartials(from, to int64) {
+	if to-from <= int64(len(c.partial)) {
+		for ordinal := from; ordinal < to; ordinal++ {
+			c.dropPartial(ordinal)
+		}
+		return
+	}
+	for ordinal := range c.partial {
+		if ordinal < to {
+			c.dropPartial(ordinal)
+		}
+	}
+}

@@ -1,0 +1,152 @@
+package cursor
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+	"google.golang.org/protobuf/proto"
+
+	"geminga/internal/topics/cursor/cursorpb"
+)
+
+const (
+	// A chunk's bitmap spans this many ordinals, and so takes at most 256 KiB.
+	chunkSpan = 1 << 21
+	// chunkPartialBytes is where a chunk of partial acknowledgements is cut.
+	chunkPartialBytes = 256 << 10
+	// maxChanged bounds the list of changes between saves. Past it, the next
+	// save is a snapshot. So a cursor that is never saved costs no more.
+	maxChanged = 1 << 17
+)
+
+// saving tracks the difference between a cursor and its stored form.
+type saving struct {
+	changed   []int64 // Entries acknowledged, wholly or partly, since the last save.
+	rewritten bool    // No delta leads from the last save to the present.
+	inFlight  int64   // First, in the save under way.
+	durable   int64   // First, in the last save that finished.
+}
+
+func (s *saving) note(ordinal int64) {
+	switch {
+	case s.rewritten:
+	case len(s.changed) == maxChanged:
+		s.changed, s.rewritten = nil, true
+	default:
+		s.changed = append(s.changed, ordinal)
+	}
+}
+
+// Hold is the lowest entry that the subscription may need, now or after a
+// crash. Trimming stops there.
+func (c *Cursor) Hold() int64 { return min(c.first, c.inFlight, c.durable) }
+
+// Changes starts a save of what changed since the last. If whole is set, the
+// chunks are a snapshot, which replaces all that came before.
+func (c *Cursor) Changes() (chunks [][]byte, whole bool) {
+	if c.rewritten {
+		return c.Snapshot(), true
+	}
+	var acked roaring64.Bitmap
+	var partial []int64
+	for _, ordinal := range c.changed {
+		if c.partial[ordinal] != nil {
+			partial = append(partial, ordinal)
+		} else if ordinal > c.first {
+			acked.Add(uint64(ordinal))
+		}
+	}
+	return c.save(&acked, partial), false
+}
+
+// Snapshot starts a save of the whole cursor.
+func (c *Cursor) Snapshot() (chunks [][]byte) {
+	return c.save(c.acked.Clone(), slices.Collect(maps.Keys(c.partial)))
+}
+
+// Saved notes that the last save to start is durable.
+func (c *Cursor) Saved() { c.durable = c.inFlight }
+
+// save encodes at least one chunk. It uses up its arguments.
+func (c *Cursor) save(acked *roaring64.Bitmap, partial []int64) (chunks [][]byte) {
+	c.changed, c.rewritten, c.inFlight = nil, false, c.first
+	slices.Sort(partial)
+	partial = slices.Compact(partial)
+	for len(chunks) == 0 || !acked.IsEmpty() || len(partial) > 0 {
+		chunk := &cursorpb.Acks{FirstUnacked: c.first, Entries: cutSpan(acked)}
+		for size := 0; size < chunkPartialBytes && len(partial) > 0; partial = partial[1:] {
+			set := c.partial[partial[0]]
+			chunk.Partial = append(chunk.Partial, &cursorpb.PartialAck{Ordinal: partial[0], Unacked: set})
+			size += 16 + 8*len(set)
+		}
+		chunks = append(chunks, must(proto.Marshal(chunk)))
+	}
+	return chunks
+}
+
+// cutSpan removes the lowest span of the bitmap, and returns it encoded.
+func cutSpan(acked *roaring64.Bitmap) []byte {
+	if acked.IsEmpty() {
+		return nil
+	}
+	from := acked.Minimum()
+	span := roaring64.New()
+	span.AddRange(from, from+chunkSpan)
+	span.And(acked)
+	acked.RemoveRange(from, from+chunkSpan)
+	span.RunOptimize()
+	return must(span.ToBytes())
+}
+
+// must is for encoders that write numbers to memory, and cannot fail.
+func must(encoded []byte, err error) []byte {
+	if err != nil {
+		panic(fmt.Sprintf("cursor: encode: %v", err))
+	}
+	return encoded
+}
+
+// Load rebuilds a cursor that started at first from its saved chunks: those of
+// its last snapshot, if whole is set, and of every save since.
+func Load(first int64, chunks [][]byte, whole bool) (*Cursor, error) {
+	if whole {
+		first = 0 // A reset may have gone back past the start.
+	}
+	c := New(first)
+	for _, chunk := range chunks {
+		if err := c.merge(chunk); err != nil {
+			return nil, fmt.Errorf("unreadable cursor: %w", err)
+		}
+	}
+	c.saving = saving{inFlight: c.first, durable: c.first}
+	return c, nil
+}
+
+func (c *Cursor) merge(chunk []byte) error {
+	var acks cursorpb.Acks
+	if err := proto.Unmarshal(chunk, &acks); err != nil {
+		return err
+	}
+	c.AckBelow(acks.GetFirstUnacked())
+	if encoded := acks.GetEntries(); len(encoded) > 0 {
+		acked := roaring64.New()
+		if err := acked.UnmarshalBinary(encoded); err != nil {
+			return err
+		}
+		for ordinals := acked.Iterator(); ordinals.HasNext(); {
+			c.Ack(int64(ordinals.Next()))
+		}
+	}
+	// The bound is not applied here: what was confirmed must load, and a save
+	// that a crash cut short may lack the chunks that made room for it.
+	for _, partial := range acks.GetPartial() {
+		if ordinal := partial.GetOrdinal(); !c.Acked(ordinal) {
+			c.dropPartial(ordinal)
+			c.partial[ordinal] = partial.GetUnacked()
+			c.partialWords += len(partial.GetUnacked())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,202 @@
+package dispatch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"geminga/internal/base/entry"
+)
+
+// How many entries may wait for their consumers before reading stops.
+const (
+	lookAheadPerConsumer = 2_000
+	maxLookAhead         = 20_000
+)
+
+// keyed gives each entry to the consumer that owns its key's slot: Key_Shared.
+//
+// All the waiting entries of one slot are in one ordered set, which is what
+// keeps them in order: the owner's queue, or parked while the slot has no owner
+// or is draining. A slot drains when a former owner still holds entries in it.
+type keyed struct {
+	tracker
+	selector selector
+	slots    map[int64]slot // Of each waiting entry.
+	parked   map[slot]*roaring64.Bitmap
+	holders  map[slot]holder // Empty if slots do not drain.
+	key      []byte          // Scratch.
+}
+
+// holder is the consumer that has unacknowledged entries in a slot.
+type holder struct {
+	consumer *Consumer
+	entries  int
+}
+
+func newKeyed(b *base) *keyed {
+	return &keyed{
+		tracker: newTracker(b), selector: newSelector(b.Mode, b.Policy),
+		slots: map[int64]slot{}, parked: map[slot]*roaring64.Bitmap{}, holders: map[slot]holder{},
+	}
+}
+
+func (k *keyed) admit(c *Consumer) error { return k.selector.add(c) }
+
+func (k *keyed) joined(*Consumer, time.Time) { k.reroute() }
+
+func (k *keyed) left(c *Consumer, _ time.Time) {
+	k.selector.remove(c)
+	k.takeBack(c, nil, k.requeue)
+	k.reroute()
+}
+
+func (k *keyed) acked(ordinal int64) {
+	if h, ended := k.settle(ordinal); ended {
+		k.letGo(h.slot)
+	} else if s, waits := k.slots[ordinal]; waits && k.cursor.Acked(ordinal) {
+		delete(k.slots, ordinal)
+		k.setFor(s).Remove(uint64(ordinal))
+	}
+}
+
+func (k *keyed) redeliver(c *Consumer, ordinals []int64) {
+	k.takeBack(c, ordinals, func(ordinal int64, h holding) {
+		k.redeliveries[ordinal]++
+		k.requeue(ordinal, h)
+	})
+}
+
+func (k *keyed) requeue(ordinal int64, h holding) {
+	k.wait(ordinal, h.slot)
+	k.letGo(h.slot)
+}
+
+// target returns who may be sent a slot's entries now, or nil.
+func (k *keyed) target(s slot) *Consumer {
+	owner := k.selector.owner(s)
+	if h, held := k.holders[s]; held && h.consumer != owner {
+		return nil
+	}
+	return owner
+}
+
+// setFor returns where a slot's entries wait.
+func (k *keyed) setFor(s slot) *roaring64.Bitmap {
+	if c := k.target(s); c != nil {
+		return &c.queue
+	}
+	if k.parked[s] == nil {
+		k.parked[s] = roaring64.New()
+	}
+	return k.parked[s]
+}
+
+func (k *keyed) wait(ordinal int64, s slot) {
+	k.slots[ordinal] = s
+	k.setFor(s).Add(uint64(ordinal))
+}
+
+// reroute sorts the waiting entries again, after slots have changed owner.
+func (k *keyed) reroute() {
+	clear(k.parked)
+	for _, c := range k.consumers {
+		c.queue.Clear()
+	}
+	for ordinal, s := range k.slots {
+		k.setFor(s).Add(uint64(ordinal))
+	}
+}
+
+func (k *keyed) hold(c *Consumer, ordinal int64, e entry.Entry, s slot) {
+	k.hand(c, ordinal, e, s)
+	if !k.Mode.Sticky && !k.Mode.OutOfOrder {
+		k.holders[s] = holder{consumer: c, entries: k.holders[s].entries + 1}
+	}
+}
+
+// letGo notes one entry fewer held in a slot. With the last, it has drained.
+func (k *keyed) letGo(s slot) {
+	if h := k.holders[s]; h.entries > 1 {
+		k.holders[s] = holder{consumer: h.consumer, entries: h.entries - 1}
+		return
+	}
+	delete(k.holders, s)
+	if parked := k.parked[s]; parked != nil {
+		if owner := k.selector.owner(s); owner != nil {
+			owner.queue.Or(parked)
+			delete(k.parked, s)
+		}
+	}
+}
+
+func (k *keyed) pump(log Log, now time.Time) (need Need) {
+	for due, ok := k.popDue(now); ok; due, ok = k.popDue(now) {
+		k.wait(due.ordinal, due.slot)
+	}
+	missing := int64(nothingWaiting)
+	for _, c := range k.consumers {
+		missing = min(missing, k.drainQueue(c, log))
+	}
+	if missing = min(missing, k.readOn(log, now)); missing != nothingWaiting {
+		need = k.read(missing)
+	}
+	need.WakeAt = k.nextDue(now)
+	return need
+}
+
+// drainQueue delivers what waits for c. It returns the entry that it lacks.
+func (k *keyed) drainQueue(c *Consumer, log Log) (missing int64) {
+	for !c.queue.IsEmpty() && k.hasRoom(c) {
+		ordinal := lowest(&c.queue)
+		e := log.Peek(ordinal)
+		if e == nil {
+			return ordinal
+		}
+		k.hold(c, ordinal, e, k.slots[ordinal])
+		c.queue.Remove(uint64(ordinal))
+		delete(k.slots, ordinal)
+	}
+	return nothingWaiting
+}
+
+// readOn routes new entries while some consumer could take one. It returns the
+// entry that it lacks.
+func (k *keyed) readOn(log Log, now time.Time) (missing int64) {
+	free := func(c *Consumer) bool { return c.queue.IsEmpty() && k.hasRoom(c) }
+	lookAhead := min(lookAheadPerConsumer*len(k.consumers), maxLookAhead)
+	var anyFree *Consumer
+	for ; len(k.slots) < lookAhead && k.canReach(log); k.next++ {
+		if anyFree == nil || !free(anyFree) {
+			i := slices.IndexFunc(k.consumers, free)
+			if i < 0 {
+				break
+			}
+			anyFree = k.consumers[i]
+		}
+		e := log.Peek(k.next)
+		if e == nil {
+			return k.next
+		}
+		k.key = e.AppendKey(k.key[:0])
+		s := k.selector.slot(k.key)
+		if k.delay(k.next, e, s, now) {
+			continue
+		}
+		if c := k.target(s); c != nil && free(c) {
+			k.hold(c, k.next, e, s)
+		} else {
+			k.wait(k.next, s)
+		}
+	}
+	return nothingWaiting
+}
+
+func (k *keyed) waiting() int64 {
+	oldest := int64(nothingWaiting)
+	for _, c := range k.consumers {
+		oldest = min(oldest, lowest(&c.queue))
+	}
+	return oldest
+}

@@ -1,0 +1,141 @@
+package dispatch
+
+import (
+	"hash/maphash"
+	"maps"
+	"time"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"geminga/internal/base/entry"
+)
+
+// entriesPerTurn is the most that one consumer gets before the next has a turn.
+const entriesPerTurn = 20
+
+// maxPins bounds the chunked messages that are followed at once. Only a
+// producer that dies between chunks leaves one behind.
+const maxPins = 4096
+
+// shared deals entries to whichever consumers have room, in turn.
+type shared struct {
+	tracker
+	replay roaring64.Bitmap // Came back or fell due. They go before new entries.
+	turn   int              // Where the search for the next consumer starts.
+	// pins keeps the chunks of a message together, by a hash of its name.
+	pins map[uint64]*Consumer
+	seed maphash.Seed
+}
+
+func newShared(b *base) *shared {
+	return &shared{tracker: newTracker(b), pins: map[uint64]*Consumer{}, seed: maphash.MakeSeed()}
+}
+
+func (s *shared) admit(*Consumer) error { return nil }
+
+func (s *shared) joined(*Consumer, time.Time) {}
+
+func (s *shared) left(c *Consumer, _ time.Time) {
+	maps.DeleteFunc(s.pins, func(_ uint64, pinned *Consumer) bool { return pinned == c })
+	s.takeBack(c, nil, func(ordinal int64, _ holding) { s.replay.Add(uint64(ordinal)) })
+}
+
+func (s *shared) acked(ordinal int64) {
+	if _, ended := s.settle(ordinal); !ended && s.cursor.Acked(ordinal) {
+		s.replay.Remove(uint64(ordinal))
+	}
+}
+
+func (s *shared) redeliver(c *Consumer, ordinals []int64) {
+	s.takeBack(c, ordinals, func(ordinal int64, _ holding) {
+		s.redeliveries[ordinal]++
+		s.replay.Add(uint64(ordinal))
+	})
+}
+
+func (s *shared) pump(log Log, now time.Time) Need {
+	for due, ok := s.popDue(now); ok; due, ok = s.popDue(now) {
+		s.replay.Add(uint64(due.ordinal))
+	}
+	need := s.deal(log, now)
+	need.WakeAt = s.nextDue(now)
+	return need
+}
+
+func (s *shared) deal(log Log, now time.Time) Need {
+	var c *Consumer
+	for turnLeft := 0; !s.replay.IsEmpty() || s.canReach(log); turnLeft-- {
+		if turnLeft == 0 || !s.hasRoom(c) {
+			if c, turnLeft = s.pick(), entriesPerTurn; c == nil {
+				break
+			}
+		}
+		ordinal := min(s.waiting(), s.next)
+		e := log.Peek(ordinal)
+		if e == nil {
+			return s.read(ordinal)
+		}
+		if !s.delay(ordinal, e, 0, now) {
+			to := s.receiver(c, e)
+			if to == nil {
+				break
+			}
+			s.hand(to, ordinal, e, 0)
+		}
+		if ordinal == s.next {
+			s.next++
+		} else {
+			s.replay.Remove(uint64(ordinal))
+		}
+	}
+	return Need{}
+}
+
+// pick returns the next consumer with room, in the best level that has one.
+func (s *shared) pick() *Consumer {
+	for start, end := 0, 0; start < len(s.consumers); start = end {
+		end = levelEnd(s.consumers, start)
+		for i := range end - start {
+			if c := s.consumers[start+(s.turn+i)%(end-start)]; s.hasRoom(c) {
+				s.turn += i + 1
+				return c
+			}
+		}
+	}
+	return nil
+}
+
+// receiver returns c, unless e continues a chunked message that another
+// consumer has begun. That one gets it whatever its permits, since it cannot
+// return any until the message is whole. Nil means that its connection is full.
+func (s *shared) receiver(c *Consumer, e entry.Entry) *Consumer {
+	if !e.Is(entry.Chunk) {
+		return c
+	}
+	message, last := e.ChunkOf()
+	pin := maphash.Bytes(s.seed, message)
+	if pinned := s.pins[pin]; pinned != nil {
+		c = pinned
+	}
+	switch {
+	case !c.Sink.Ready():
+		return nil
+	case last:
+		delete(s.pins, pin)
+	default:
+		if len(s.pins) == maxPins {
+			clear(s.pins)
+		}
+		s.pins[pin] = c
+	}
+	return c
+}
+
+func (s *shared) waiting() int64 { return lowest(&s.replay) }
+
+func lowest(set *roaring64.Bitmap) int64 {
+	if set.IsEmpty() {
+		return nothingWaiting
+	}
+	return int64(set.Minimum())
+}

@@ -1,0 +1,171 @@
+// Package partition keeps one partition's records in the metadata store, and
+// the exclusive right to write them.
+//
+// Invariants:
+//   - A broker claims a partition while it owns the bundle, and reads the
+//     records afterwards. Each write is conditional on that claim, so none of
+//     an earlier owner's can follow the read (P5).
+//   - Each write happens at most once, and in order, however late it arrives.
+//   - A ledger is created and listed in one transaction, and is unlisted and
+//     marked for deletion in one, so none is ever orphaned.
+package partition
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"geminga/internal/base/meta"
+	"geminga/internal/topics/partition/partitionpb"
+)
+
+// ErrLost means that the partition has been claimed again, or deleted.
+var ErrLost = errors.New("the partition has another owner or is deleted")
+
+const claimKey = "claim"
+
+// Claim is the right to write a partition's records. It is safe for
+// concurrent use.
+type Claim struct {
+	store  meta.Store
+	prefix string
+	epoch  int32
+	token  uint64
+
+	turn     chan struct{} // Holding its one slot guards the fields below.
+	revision meta.Revision
+	commits  uint64
+	err      error // Set once a commit ends with its outcome unknown or lost.
+}
+
+// Records are a partition's keys as read when it was claimed, sorted.
+type Records struct {
+	prefix string
+	kvs    []meta.KV
+}
+
+// Take claims a partition if the guards hold, and reads its records. A plain
+// topic has the index -1.
+func Take(ctx context.Context, store meta.Store, topicID string, index int, epoch int32, guards ...meta.Cond) (*Claim, Records, error) {
+	c := &Claim{
+		store: store, prefix: fmt.Sprintf("%s%d/", topicPrefix(topicID), index),
+		epoch: epoch, token: rand.Uint64(), turn: make(chan struct{}, 1),
+	}
+	_, err := store.Commit(ctx, meta.Txn{If: guards, Then: []meta.Op{c.put(0)}})
+	if errors.Is(err, meta.ErrConflict) {
+		err = ErrLost
+	}
+	if err != nil {
+		return nil, Records{}, fmt.Errorf("claim partition: %w", err)
+	}
+	kvs, _, err := store.List(ctx, c.prefix)
+	if err != nil {
+		return nil, Records{}, fmt.Errorf("read partition: %w", err)
+	}
+	records := Records{prefix: c.prefix, kvs: kvs}
+	if err := c.adopt(records.Get(claimKey), 0); err != nil {
+		return nil, Records{}, err
+	}
+	return c, records, nil
+}
+
+// Epoch is the ownership epoch under which the claim was taken.
+func (c *Claim) Epoch() int32 { return c.epoch }
+
+// Key returns the full key of one of the partition's records.
+func (c *Claim) Key(record string) string { return c.prefix + record }
+
+// Commit applies txn exactly once. While the store is unavailable it keeps
+// trying, until ctx ends. After any error the claim is spent.
+func (c *Claim) Commit(ctx context.Context, txn meta.Txn) error {
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if c.err == nil {
+		c.err = retry(ctx, func() error { return c.attempt(ctx, txn) })
+	}
+	return c.err
+}
+
+// attempt rewrites the claim along with txn, which stops a second copy of the
+// same attempt and lets a later one see that the first got through.
+func (c *Claim) attempt(ctx context.Context, txn meta.Txn) error {
+	revision, err := c.store.Commit(ctx, txn.And(meta.Txn{
+		If:   []meta.Cond{meta.Unchanged(c.Key(claimKey), c.revision)},
+		Then: []meta.Op{c.put(c.commits + 1)},
+	}))
+	if err == nil {
+		c.revision, c.commits = revision, c.commits+1
+	}
+	if !errors.Is(err, meta.ErrConflict) {
+		return err
+	}
+	stored, err := c.store.Get(ctx, c.Key(claimKey))
+	if err != nil {
+		return err
+	}
+	return c.adopt(stored, c.commits+1)
+}
+
+// adopt accepts a stored claim if it is ours, after that many commits.
+func (c *Claim) adopt(stored meta.KV, commits uint64) error {
+	if !stored.Exists() {
+		return ErrLost
+	}
+	var record partitionpb.Claim
+	if err := meta.Decode(stored, &record); err != nil {
+		return err
+	}
+	if record.GetToken() != c.token || record.GetCommits() != commits {
+		return ErrLost
+	}
+	c.revision, c.commits = stored.Revision, commits
+	return nil
+}
+
+func (c *Claim) put(commits uint64) meta.Op {
+	return meta.Put(c.Key(claimKey), meta.Encode(&partitionpb.Claim{Epoch: c.epoch, Token: c.token, Commits: commits}))
+}
+
+// Get returns one record, which may not exist.
+func (r Records) Get(record string) meta.KV {
+	for _, kv := range r.kvs {
+		if kv.Key[len(r.prefix):] == record {
+			return kv
+		}
+	}
+	return meta.KV{Key: r.prefix + record}
+}
+
+// Under returns the records whose names start with dir.
+func (r Records) Under(dir string) (kvs []meta.KV) {
+	for _, kv := range r.kvs {
+		if strings.HasPrefix(kv.Key[len(r.prefix):], dir) {
+			kvs = append(kvs, kv)
+		}
+	}
+	return kvs
+}
+
+func topicPrefix(topicID string) string { return "partitions/" + topicID + "/" }
+
+// retry repeats work for as long as the store is unavailable and ctx lasts.
+func retry(ctx context.Context, work func() error) error {
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		err := work()
+		if !errors.Is(err, meta.ErrUnavailable) {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}

@@ -1,0 +1,64 @@
+package partition
+
+import (
+	"context"
+	"sync"
+
+	"geminga/internal/base/loop"
+	"geminga/internal/storage/ledger"
+)
+
+// Host is what the parts of a loaded partition share: the loop that owns their
+// state, the claim, and a way to do I/O without blocking the loop.
+type Host struct {
+	Loop    loop.Loop
+	Claim   *Claim
+	Ledgers *ledger.Client
+	Quorums ledger.Quorums
+
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	workers sync.WaitGroup
+}
+
+// NewHost returns a host that runs until Stop.
+func NewHost(claim *Claim, ledgers *ledger.Client, quorums ledger.Quorums) *Host {
+	h := &Host{Claim: claim, Ledgers: ledgers, Quorums: quorums}
+	h.ctx, h.cancel = context.WithCancelCause(context.Background())
+	return h
+}
+
+// Go runs work on its own goroutine, and then gives its error to done on the
+// loop. It is called on the loop, before Stop.
+func (h *Host) Go(work func(context.Context) error, done func(error)) {
+	h.workers.Go(func() {
+		err := work(h.ctx)
+		h.Loop.Run(func() { done(err) })
+	})
+}
+
+// Do is Go for work that must succeed. It is repeated while the metadata store
+// is unavailable; any other error stops the host. If it has stopped, done does
+// not run.
+func (h *Host) Do(work func(context.Context) error, done func()) {
+	h.Go(func(ctx context.Context) error {
+		return retry(ctx, func() error { return work(ctx) })
+	}, func(err error) {
+		if err != nil {
+			h.Stop(err)
+		}
+		if h.Err() == nil {
+			done()
+		}
+	})
+}
+
+// Stop ends all work, for the first cause given. The partition's next load
+// recovers whatever was left unfinished. It is called on the loop.
+func (h *Host) Stop(cause error) { h.cancel(cause) }
+
+// Err returns the cause given to Stop, or nil before it.
+func (h *Host) Err() error { return context.Cause(h.ctx) }
+
+// Wait returns when all work has ended. It is called off the loop, after Stop.
+func (h *Host) Wait() { h.workers.Wait() }

@@ -1,0 +1,121 @@
+package partition
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"geminga/internal/base/meta"
+	"geminga/internal/storage/ledger"
+)
+
+// A Shelf is a directory of a partition's records with one key for each ledger
+// that the partition uses. No ledger is referred to in any other way.
+type Shelf string
+
+// The shelves.
+const (
+	Segments     Shelf = "segments/"
+	StateLedgers Shelf = "state-ledgers/"
+)
+
+// MaxDrops is how many ledgers one transaction may drop. Each takes two
+// operations, and a few are left for the records that go with them.
+const MaxDrops = meta.MaxTxnOps/2 - 4
+
+// LedgerKey returns the key that lists a ledger. Keys sort by ledger id.
+func (c *Claim) LedgerKey(shelf Shelf, id int64) string {
+	return fmt.Sprintf("%s%s%016x", c.prefix, shelf, id)
+}
+
+// LedgerID returns the ledger that a key on a shelf lists.
+func LedgerID(key string) (int64, error) {
+	id, err := strconv.ParseInt(path.Base(key), 16, 64)
+	if err != nil {
+		return 0, fmt.Errorf("%w: %q does not name a ledger", meta.ErrBadRecord, key)
+	}
+	return id, nil
+}
+
+// CreateLedger creates a ledger with an id above the given one, and lists it
+// with the given record.
+func (h *Host) CreateLedger(ctx context.Context, shelf Shelf, above int64, record []byte) (*ledger.Ledger, error) {
+	return h.Ledgers.Create(ctx, ledger.CreateRequest{
+		Quorums: h.Quorums,
+		Above:   above,
+		Owner:   h.Claim.Key(string(shelf)),
+		// Consumers must be able to acknowledge their way out of a full disk.
+		Reserve: shelf == StateLedgers,
+		Commit: func(ctx context.Context, id int64, txn meta.Txn) error {
+			list := meta.Put(h.Claim.LedgerKey(shelf, id), record)
+			return h.Claim.Commit(ctx, txn.And(meta.Txn{Then: []meta.Op{list}}))
+		},
+	})
+}
+
+// DropLedgers unlists at most MaxDrops ledgers and has them deleted, in one
+// transaction with the other operations.
+func (h *Host) DropLedgers(ctx context.Context, shelf Shelf, ids []int64, with ...meta.Op) error {
+	ops := slices.Clone(with)
+	for _, id := range ids {
+		ops = append(ops, meta.Delete(h.Claim.LedgerKey(shelf, id)), ledger.DeleteOp(id))
+	}
+	if err := h.Claim.Commit(ctx, meta.Txn{Then: ops}); err != nil {
+		return err
+	}
+	h.Ledgers.Collect()
+	return nil
+}
+
+// Purge removes the records and ledgers of every partition of a deleted topic,
+// which nobody can claim any more. It may be interrupted and run again.
+func Purge(ctx context.Context, store meta.Store, ledgers *ledger.Client, topicID string) error {
+	prefix := topicPrefix(topicID)
+	// Claims go first, so that no owner lists a ledger behind the second pass.
+	err := purgePass(ctx, store, prefix, func(record, key string) ([]meta.Op, error) {
+		if record != claimKey {
+			return nil, nil
+		}
+		return []meta.Op{meta.Delete(key)}, nil
+	})
+	if err != nil {
+		return err
+	}
+	defer ledgers.Collect()
+	return purgePass(ctx, store, prefix, func(record, key string) ([]meta.Op, error) {
+		if shelf, _ := path.Split(record); Shelf(shelf) != Segments && Shelf(shelf) != StateLedgers {
+			return []meta.Op{meta.Delete(key)}, nil
+		}
+		id, err := LedgerID(key)
+		return []meta.Op{meta.Delete(key), ledger.DeleteOp(id)}, err
+	})
+}
+
+// purgePass commits the operations, at most two, that opsFor gives each key.
+func purgePass(ctx context.Context, store meta.Store, prefix string, opsFor func(record, key string) ([]meta.Op, error)) error {
+	kvs, _, err := store.List(ctx, prefix)
+	if err != nil {
+		return err
+	}
+	for batch := range slices.Chunk(kvs, MaxDrops) {
+		var txn meta.Txn
+		for _, kv := range batch {
+			_, record, _ := strings.Cut(kv.Key[len(prefix):], "/")
+			ops, err := opsFor(record, kv.Key)
+			if err != nil {
+				return err
+			}
+			txn.Then = append(txn.Then, ops...)
+		}
+		if len(txn.Then) == 0 {
+			continue
+		}
+		if _, err := store.Commit(ctx, txn); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+package statelog
+
+import (
+	"context"
+	"fmt"
+
+	"geminga/internal/base/meta"
+	"geminga/internal/topics/partition"
+	"geminga/internal/topics/statelog/statepb"
+)
+
+const loadReadBytes = 1 << 20
+
+// Saved is the stored form of one piece of state.
+type Saved struct {
+	// Chunks are those of the last snapshot, if Whole is set, and of every
+	// delta since.
+	Chunks [][]byte
+	Whole  bool
+}
+
+// Load opens a claimed partition's state log, fencing and recovering its
+// ledgers, and returns what it holds. It fails rather than return less. covers
+// gives the end of the partition's log, which each write records.
+func Load(ctx context.Context, host *partition.Host, records partition.Records, covers func() int64) (*Log, map[Key]Saved, error) {
+	l := &Log{host: host, covers: covers, states: map[Key]State{}, dirty: map[Key]struct{}{}}
+	r := replay{saved: map[Key]Saved{}}
+	if kv := records.Get(foldedKey); kv.Exists() {
+		l.folded = true
+		if err := r.batch(kv); err != nil {
+			return nil, nil, err
+		}
+	}
+	for _, kv := range records.Under(string(partition.StateLedgers)) {
+		id, err := partition.LedgerID(kv.Key)
+		if err != nil {
+			return nil, nil, err
+		}
+		if err := meta.Decode(kv, &statepb.Listing{}); err != nil {
+			return nil, nil, err
+		}
+		if err := r.ledger(ctx, host, id); err != nil {
+			return nil, nil, err
+		}
+		l.listed = append(l.listed, id)
+	}
+	return l, r.saved, nil
+}
+
+// replay gathers sections in the order written.
+type replay struct {
+	saved map[Key]Saved
+	parts [][]byte // Of the snapshot being read. Its parts are adjacent.
+}
+
+func (r *replay) ledger(ctx context.Context, host *partition.Host, id int64) error {
+	recovered, err := host.Ledgers.Recover(ctx, id)
+	if err != nil {
+		return err
+	}
+	source := fmt.Sprintf("state ledger %d", id)
+	for next, last := int64(0), recovered.End().LastEntry; next <= last; {
+		entries, err := recovered.Read(ctx, next, last, loadReadBytes)
+		if err != nil {
+			return err
+		}
+		for _, e := range entries {
+			if err := r.batch(meta.KV{Key: source, Value: e.Payload}); err != nil {
+				return err
+			}
+		}
+		next += int64(len(entries))
+	}
+	return nil
+}
+
+func (r *replay) batch(kv meta.KV) error {
+	var batch statepb.Batch
+	if err := meta.Decode(kv, &batch); err != nil {
+		return err
+	}
+	for _, section := range batch.GetSections() {
+		// Skipping it would lose it, at the next snapshot.
+		if section.GetKind() != statepb.Kind_KIND_CURSOR {
+			return fmt.Errorf("%w: %q holds state of unknown kind %d; run a newer geminga", meta.ErrBadRecord, kv.Key, section.GetKind())
+		}
+		r.section(section)
+	}
+	return nil
+}
+
+// section ignores a snapshot until its last part, which a crash may have lost.
+func (r *replay) section(section *statepb.Section) {
+	key := Key{Kind: section.GetKind(), ID: section.GetId()}
+	if section.GetParts() == 0 {
+		saved := r.saved[key]
+		saved.Chunks = append(saved.Chunks, section.GetChunk())
+		r.saved[key] = saved
+		return
+	}
+	if section.GetPart() == 0 {
+		r.parts = nil
+	}
+	if r.parts = append(r.parts, section.GetChunk()); len(r.parts) == int(section.GetParts()) {
+		r.saved[key] = Saved{Chunks: r.parts, Whole: true}
+	}
+}

@@ -1,0 +1,260 @@
+// Package statelog makes a partition's side state durable: today, its cursors.
+//
+// The stored state is the folded record in the metadata store, if there is
+// one, followed by the listed state ledgers in order. Each new ledger opens
+// with a snapshot of everything, and deltas follow.
+//
+// Invariants:
+//   - Sync reports success only when an ack quorum has every earlier change.
+//   - Any other change starts its write within FlushDelay (P3), given a ledger.
+//   - Older forms are dropped only when a snapshot that replaces them is durable.
+//   - Writing to an open log never waits for the metadata store (P6).
+//
+// A Log belongs to its host's loop. Its methods only note what is wanted; Step,
+// at the end of each turn, starts whatever I/O that calls for.
+package statelog
+
+import (
+	"time"
+
+	"geminga/internal/storage/ledger"
+	"geminga/internal/topics/partition"
+	"geminga/internal/topics/statelog/statepb"
+)
+
+// FlushDelay is how long changes that nobody waits for gather before a write.
+const FlushDelay = 100 * time.Millisecond
+
+// A ledger is replaced once its deltas outweigh its snapshot and pass one of
+// these, which bounds the time that loading takes.
+const (
+	rolloverBytes   = 4 << 20
+	rolloverEntries = 20_000
+)
+
+// Key names a piece of state.
+type Key struct {
+	Kind statepb.Kind
+	ID   uint64
+}
+
+// CursorKey names the cursor of the subscription with the given id.
+func CursorKey(id uint64) Key { return Key{Kind: statepb.Kind_KIND_CURSOR, ID: id} }
+
+// State is a piece of state that can save itself in chunks of modest size. At
+// most one save is under way at a time.
+type State interface {
+	// Changes starts a save of what changed since the last. It may give a
+	// snapshot instead, and then sets whole.
+	Changes() (chunks [][]byte, whole bool)
+	// Snapshot starts a save of everything, in at least one chunk.
+	Snapshot() (chunks [][]byte)
+	// Saved says that the last save to start is durable.
+	Saved()
+}
+
+// Log is one partition's state log.
+type Log struct {
+	host   *partition.Host
+	covers func() int64
+
+	states  map[Key]State
+	dirty   map[Key]struct{}
+	waiters []func(error) // For the next write.
+	due     bool          // The next write should start now.
+	timer   *time.Timer   // Makes it due. Set only while there are changes.
+	write   *write        // Under way.
+
+	wanted bool          // Keep a ledger open.
+	fold   bool          // Close it, and fold the state if that is small.
+	opened chan struct{} // Closed when there is a head. Nil if nobody asked.
+	head   *head
+	spare  *ledger.Ledger
+
+	busy       bool    // A chore is under way.
+	listed     []int64 // State ledgers, oldest first.
+	folded     bool    // The folded record exists.
+	superseded bool    // The head's snapshot is durable, and older forms remain.
+}
+
+// head is the ledger being written.
+type head struct {
+	log            *Log
+	ledger         *ledger.Ledger
+	writer         *ledger.Writer
+	entries, bytes int64
+	snapshotBytes  int64
+}
+
+// write is a set of saves that become durable together.
+type write struct {
+	lastEntry int64
+	opening   bool // It is the head's snapshot.
+	states    []State
+	waiters   []func(error)
+}
+
+// Track includes a piece of state in snapshots. It must equal its stored form,
+// or be reported with Changed.
+func (l *Log) Track(key Key, state State) { l.states[key] = state }
+
+// Forget leaves a piece of state out of later snapshots.
+func (l *Log) Forget(key Key) {
+	delete(l.states, key)
+	delete(l.dirty, key)
+}
+
+// Changed notes that a tracked piece of state has something to save.
+func (l *Log) Changed(key Key) {
+	l.dirty[key] = struct{}{}
+	if l.timer == nil && !l.due {
+		l.timer = time.AfterFunc(FlushDelay, func() { l.host.Loop.Run(l.Flush) })
+	}
+}
+
+// Flush starts the write of all changes without further delay.
+func (l *Log) Flush() { l.due = len(l.dirty) > 0 || len(l.waiters) > 0 }
+
+// Sync calls done, perhaps at once, when all changes so far are durable or the
+// partition has stopped. The caller bounds how many calls are waiting.
+func (l *Log) Sync(done func(error)) {
+	switch {
+	case len(l.dirty) > 0:
+		l.waiters, l.due = append(l.waiters, done), true
+	case l.write != nil:
+		l.write.waiters = append(l.write.waiters, done)
+	default:
+		done(nil)
+	}
+}
+
+// Open asks for a ledger to write to. The channel is closed once there is one.
+func (l *Log) Open() <-chan struct{} {
+	l.wanted, l.fold = true, false
+	if l.opened == nil {
+		l.opened = make(chan struct{})
+	}
+	return l.opened
+}
+
+// Release writes all changes, closes the ledger, and folds the state into the
+// metadata store if it is small.
+func (l *Log) Release() {
+	l.wanted, l.fold = false, true
+	l.Flush()
+}
+
+// Idle reports whether no ledger is open and no work is left.
+func (l *Log) Idle() bool { return !l.needsLedger() && !l.busy && l.head == nil && l.spare == nil }
+
+// Abandon fails those who wait, after the host has stopped.
+func (l *Log) Abandon() {
+	l.stopTimer()
+	if l.write != nil {
+		l.waiters = append(l.write.waiters, l.waiters...)
+	}
+	for _, done := range l.waiters {
+		done(l.host.Err())
+	}
+	l.write, l.waiters = nil, nil
+}
+
+// Step starts the I/O that the log's state calls for.
+func (l *Log) Step() {
+	switch {
+	case l.write != nil:
+	case l.spare != nil:
+		l.useSpare()
+	case l.due && l.head != nil:
+		l.writeChanges()
+	}
+	if l.head != nil && l.opened != nil {
+		close(l.opened)
+		l.opened = nil
+	}
+	if !l.busy {
+		l.startChore()
+	}
+}
+
+func (l *Log) needsLedger() bool { return l.wanted || l.due || len(l.dirty) > 0 }
+
+// useSpare moves to a new ledger. No write is under way, so whatever part of
+// the new one survives a crash follows on from the whole of the old.
+func (l *Log) useSpare() {
+	if l.head != nil {
+		l.head.writer.Seal()
+	}
+	l.head = &head{log: l, ledger: l.spare}
+	l.head.writer = l.spare.Writer(&l.host.Loop, l.head)
+	l.spare = nil
+	sections, states := l.snapshot()
+	l.start(sections, &write{opening: true, states: states})
+	l.head.snapshotBytes = l.head.bytes
+}
+
+func (l *Log) snapshot() (sections []*statepb.Section, states []State) {
+	for _, key := range sortedKeys(l.states) {
+		sections = appendSections(sections, key, l.states[key].Snapshot(), true)
+		states = append(states, l.states[key])
+	}
+	return sections, states
+}
+
+func (l *Log) writeChanges() {
+	var sections []*statepb.Section
+	w := &write{}
+	for _, key := range sortedKeys(l.dirty) {
+		chunks, whole := l.states[key].Changes()
+		sections = appendSections(sections, key, chunks, whole)
+		w.states = append(w.states, l.states[key])
+	}
+	l.start(sections, w)
+}
+
+func (l *Log) start(sections []*statepb.Section, w *write) {
+	payloads := encodeBatches(sections, l.covers())
+	for _, payload := range payloads {
+		l.head.entries++
+		l.head.bytes += int64(len(payload))
+	}
+	w.lastEntry, w.waiters = l.head.entries-1, l.waiters
+	l.write, l.waiters, l.due = w, nil, false
+	clear(l.dirty)
+	l.stopTimer()
+	l.head.writer.Append(payloads)
+}
+
+func (l *Log) stopTimer() {
+	if l.timer != nil {
+		l.timer.Stop()
+		l.timer = nil
+	}
+}
+
+// Confirmed completes the write under way, once all of it is durable.
+func (h *head) Confirmed(through int64) {
+	l := h.log
+	w := l.write
+	if w == nil || through < w.lastEntry {
+		return
+	}
+	l.write = nil
+	if w.opening {
+		l.superseded = l.folded || len(l.listed) > 1
+	}
+	for _, state := range w.states {
+		state.Saved()
+	}
+	for _, done := range w.waiters {
+		done(nil)
+	}
+}
+
+// Failed stops the partition. Its next load recovers the ledger.
+func (h *head) Failed(err error) { h.log.host.Stop(err) }
+
+func (h *head) full() bool {
+	deltas := h.bytes - h.snapshotBytes
+	return deltas > h.snapshotBytes && (deltas > rolloverBytes || h.entries > rolloverEntries)
+}

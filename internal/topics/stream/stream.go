@@ -1,0 +1,204 @@
+// Package stream is a partition's log: a list of segments, rolled over at one
+// end and trimmed at the other, with its newest entries kept in memory.
+//
+// Entries have two names. Clients know their ids, (ledger, entry). The broker
+// counts them by ordinal, from the partition's first entry ever, with no gaps.
+//
+// Invariants:
+//   - Nothing at or past End can be read, and End passes an entry only when an
+//     ack quorum has it on disk (P2).
+//   - A ledger is listed before it is written, and is written only when every
+//     add to the one before is confirmed. So recovery finds each entry under
+//     the id and ordinal that it had.
+//   - Appending to an open stream never waits for the metadata store (P6).
+//
+// A Stream belongs to its host's loop. Its methods only note what is wanted;
+// Step, at the end of each turn, starts whatever I/O that calls for.
+package stream
+
+import (
+	"time"
+
+	"geminga/internal/base/entry"
+	"geminga/internal/storage/ledger"
+	"geminga/internal/topics/partition"
+	"geminga/internal/topics/policy"
+)
+
+// Stream is one partition's log.
+type Stream struct {
+	host     *partition.Host
+	memory   *Memory
+	rollover policy.Rollover
+
+	segments   []*segment // Oldest first. Only the last may be empty.
+	end        mark       // After the last confirmed entry.
+	accepted   mark       // After the last entry appended.
+	sent       int64      // The first entry not yet given to a ledger.
+	lastLedger int64      // The highest ledger ever listed.
+	tail       tail
+	payloads   [][]byte // Scratch.
+
+	wanted bool           // Keep a ledger open.
+	opened chan struct{}  // Closed when there is a head. Nil if nobody asked.
+	head   *head          // The segment being written, if any.
+	spare  *ledger.Ledger // Listed, and not yet written.
+
+	busy    bool       // A chore is under way.
+	sealed  []*segment // Finished, and waiting to be recorded.
+	unused  []int64    // Ledgers that stayed empty, waiting to be dropped.
+	trimmed []*segment // Cut from the front, and waiting to be dropped.
+}
+
+// head is the open end of the stream.
+type head struct {
+	stream    *Stream
+	segment   *segment
+	writer    *ledger.Writer
+	since     time.Time
+	sentBytes int64
+}
+
+// First is the oldest entry that is still there.
+func (s *Stream) First() int64 {
+	if len(s.segments) == 0 {
+		return s.end.ordinal
+	}
+	return s.segments[0].start.ordinal
+}
+
+// End is one past the last entry that readers may see.
+func (s *Stream) End() int64 { return s.end.ordinal }
+
+// Open asks for a ledger to write to. The channel is closed once there is one.
+func (s *Stream) Open() <-chan struct{} {
+	s.wanted = true
+	if s.opened == nil {
+		s.opened = make(chan struct{})
+	}
+	return s.opened
+}
+
+// Release closes the ledger, once all that was appended is confirmed.
+func (s *Stream) Release() { s.wanted = false }
+
+// Idle reports whether no ledger is open and no work is left.
+func (s *Stream) Idle() bool {
+	return !s.wanted && !s.busy && s.head == nil && s.spare == nil && s.end == s.accepted
+}
+
+// Append stamps entries, which then belong to the stream, and queues them. It
+// returns the value that End will have once they are confirmed. The queue is
+// bounded by the credit that producers take at admission.
+func (s *Stream) Append(entries []entry.Entry, now time.Time) (end int64) {
+	brokerTime := max(now.UnixMilli(), s.accepted.brokerTime)
+	for _, e := range entries {
+		e.Stamp(s.accepted.index, brokerTime, max(e.ProducerTime(), s.accepted.producerTime))
+		s.accepted = after(s.accepted.ordinal, e)
+	}
+	s.tail.push(entries)
+	return s.accepted.ordinal
+}
+
+// Step starts the I/O that the stream's state calls for.
+func (s *Stream) Step(now time.Time) {
+	if s.head != nil && s.sent == s.End() && s.finished(now) {
+		s.seal()
+	}
+	if s.head == nil && s.spare != nil {
+		s.useSpare(now)
+	}
+	if s.head != nil {
+		s.send(now)
+		s.signalOpen()
+	}
+	if !s.busy {
+		s.startChore(now)
+	}
+}
+
+func (s *Stream) needsLedger() bool { return s.wanted || s.sent < s.accepted.ordinal }
+
+// finished reports whether the head takes no more entries. With no spare it
+// goes on past its limits, so that publishing does not wait for metadata.
+func (s *Stream) finished(now time.Time) bool {
+	return !s.needsLedger() || s.spare != nil && s.filled(now, 1)
+}
+
+// filled reports whether the head has reached 1/divisor of a rollover limit.
+func (s *Stream) filled(now time.Time, divisor int64) bool {
+	entries, age := s.sent-s.head.segment.start.ordinal, now.Sub(s.head.since)
+	if entries == 0 {
+		return false
+	}
+	full := entries >= s.rollover.MaxEntries/divisor || s.head.sentBytes >= s.rollover.MaxBytes/divisor
+	return full && age >= s.rollover.MinAge || age >= s.rollover.MaxAge
+}
+
+// send gives the queued entries to the head, as one write.
+func (s *Stream) send(now time.Time) {
+	for s.sent < s.accepted.ordinal && !s.finished(now) {
+		e := s.tail.at(s.sent)
+		s.payloads = append(s.payloads, e)
+		s.head.sentBytes += int64(len(e))
+		s.sent++
+	}
+	if len(s.payloads) > 0 {
+		s.head.writer.Append(s.payloads)
+		clear(s.payloads)
+		s.payloads = s.payloads[:0]
+	}
+}
+
+func (s *Stream) signalOpen() {
+	if s.opened != nil {
+		close(s.opened)
+		s.opened = nil
+	}
+}
+
+// seal ends the head, every entry of which is confirmed.
+func (s *Stream) seal() {
+	g := s.head.segment
+	s.head.writer.Seal()
+	s.head = nil
+	if g.entries() > 0 {
+		s.sealed = append(s.sealed, g)
+		return
+	}
+	s.segments = s.segments[:len(s.segments)-1]
+	s.unused = append(s.unused, g.ledger.ID())
+}
+
+func (s *Stream) useSpare(now time.Time) {
+	spare := s.spare
+	s.spare = nil
+	if !s.needsLedger() {
+		s.unused = append(s.unused, spare.ID())
+		return
+	}
+	g := &segment{ledger: spare, epoch: s.host.Claim.Epoch(), start: s.end, end: s.end}
+	s.segments = append(s.segments, g)
+	s.head = &head{stream: s, segment: g, since: now}
+	s.head.writer = spare.Writer(&s.host.Loop, s.head)
+}
+
+// Confirmed makes entries visible.
+func (h *head) Confirmed(through int64) {
+	s, g := h.stream, h.segment
+	if s.host.Err() != nil {
+		return
+	}
+	before := g.bytes
+	for ordinal := g.end.ordinal; ordinal <= g.start.ordinal+through; ordinal++ {
+		e := s.tail.at(ordinal)
+		g.extend(ordinal, e)
+		g.bytes += int64(len(e))
+	}
+	s.end = g.end
+	s.memory.cached.Add(g.bytes - before)
+}
+
+// Failed stops the partition. Only recovery can say which of the unconfirmed
+// entries exist, and the next load runs it.
+func (h *head) Failed(err error) { h.stream.host.Stop(err) }

@@ -1,0 +1,81 @@
+package topic
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"geminga/internal/base/entry"
+)
+
+// LastMessage names the last message that a topic can deliver.
+type LastMessage struct {
+	// ID is entry.Earliest if the topic holds nothing.
+	ID entry.ID
+	// BatchSize is the number of messages in the entry, or 0 if it is no batch.
+	BatchSize int
+}
+
+// LastMessageID returns the topic's last message.
+func (t *Topic) LastMessageID() (last LastMessage, err error) {
+	err = t.call(func() error {
+		last.ID, last.BatchSize = t.stream.Last()
+		return nil
+	})
+	return last, err
+}
+
+// Position returns the topic's last message, and the id through which the
+// consumer's subscription has acknowledged everything.
+func (c *Consumer) Position() (last LastMessage, acked entry.ID, err error) {
+	t := c.topic
+	err = t.call(func() error {
+		if c.sub == nil {
+			return ErrClosed
+		}
+		last.ID, last.BatchSize = t.stream.Last()
+		acked = t.stream.Before(c.sub.cursor.First())
+		return nil
+	})
+	return last, acked, err
+}
+
+// FindTime returns the id of the first entry published at or after a time, or
+// an id just below where that entry will be.
+func (t *Topic) FindTime(ctx context.Context, at time.Time) (entry.ID, error) {
+	found := make(chan entry.ID, 1)
+	err := t.await(ctx, func(done func(error)) {
+		t.stream.FindTime(at.UnixMilli(), func(ordinal int64, err error) {
+			found <- t.stream.At(ordinal)
+			done(err)
+		})
+	})
+	if err != nil {
+		return entry.ID{}, err
+	}
+	return <-found, nil
+}
+
+// Seek makes an entry, or the next after its id, the first that the consumer's
+// subscription has not acknowledged, and forgets all acknowledgements past it.
+// It drops all the subscription's consumers, this one too, and returns when the
+// move is durable.
+func (c *Consumer) Seek(ctx context.Context, to Ack) error {
+	t := c.topic
+	return c.await(ctx, func(sub *subscription, done func(error)) {
+		sub.soughtAt = time.Now()
+		t.dropConsumers(sub)
+		ordinal, exact := t.stream.Find(to.ID)
+		sub.cursor.Reset(ordinal)
+		var err error
+		if exact && to.Unacked != nil {
+			err = sub.cursor.AckPart(ordinal, to.Unacked)
+		}
+		sub.changed()
+		t.beginChange(sub)
+		sub.sync(func(syncErr error) {
+			t.endChange(sub)
+			done(cmp.Or(syncErr, err))
+		})
+	})
+}

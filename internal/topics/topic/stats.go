@@ -1,0 +1,142 @@
+package topic
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"geminga/internal/base/entry"
+	"geminga/internal/topics/dispatch"
+	"geminga/internal/topics/stream"
+)
+
+// Stats describes a topic at one moment.
+type Stats struct {
+	// Out is the sum over the subscriptions.
+	In, Out Traffic
+	// StorageBytes is the size of the log, and BacklogBytes that of the part
+	// from the slowest durable subscription on.
+	StorageBytes, BacklogBytes int64
+	Segments                   []stream.Segment
+	// LastConfirmed has entry -1 if the log is empty.
+	LastConfirmed entry.ID
+	// Producers and Subscriptions are sorted by name.
+	Producers     []ProducerStats
+	Subscriptions []SubscriptionStats
+}
+
+// ProducerStats describes a producer.
+type ProducerStats struct {
+	ClientInfo
+	ID uint64
+	In Traffic
+}
+
+// SubscriptionStats describes a subscription.
+type SubscriptionStats struct {
+	Name       string
+	Durable    bool
+	Properties map[string]string
+	// Type is that of its present or last consumers since the topic was loaded.
+	Type dispatch.Type
+	Out  Traffic
+	// Backlog and Delayed count entries, and Unacked messages. BacklogBytes is
+	// an estimate.
+	Backlog, BacklogBytes, Delayed, Unacked int64
+	// Blocked is set while the subscription's unacked limit stops delivery.
+	Blocked bool
+	// MarkDelete is the id through which everything is acknowledged, and Read
+	// the id at which delivery goes on.
+	MarkDelete, Read entry.ID
+	// AckedBeyond counts the acknowledged entries past MarkDelete.
+	AckedBeyond    int64
+	ActiveConsumer string
+	Consumers      []ConsumerStats
+}
+
+// ConsumerStats describes a consumer.
+type ConsumerStats struct {
+	ClientInfo
+	Out              Traffic
+	Permits, Unacked int64
+	// Blocked is set while the consumer's unacked limit stops delivery.
+	Blocked bool
+	// Each is zero if it has not happened.
+	LastAck, LastDelivery time.Time
+}
+
+// Stats describes the topic.
+func (t *Topic) Stats() (stats Stats, err error) {
+	err = t.call(func() error {
+		stats = t.stats(time.Now())
+		return nil
+	})
+	return stats, err
+}
+
+// Stats describes the consumer's subscription, with this consumer alone.
+func (c *Consumer) Stats() (stats SubscriptionStats, err error) {
+	err = c.topic.call(func() error {
+		if c.sub == nil {
+			return ErrClosed
+		}
+		stats = c.sub.stats([]*Consumer{c}, time.Now())
+		return nil
+	})
+	return stats, err
+}
+
+func (t *Topic) stats(now time.Time) Stats {
+	stats := Stats{
+		In: t.in.read(now), StorageBytes: t.stream.BytesFrom(0),
+		Segments: t.stream.Segments(), LastConfirmed: t.stream.Before(t.stream.End()),
+	}
+	for _, producerName := range slices.Sorted(maps.Keys(t.producers)) {
+		p := t.producers[producerName]
+		stats.Producers = append(stats.Producers, ProducerStats{ClientInfo: p.spec.ClientInfo, ID: p.spec.ID, In: p.in.read(now)})
+	}
+	for _, subName := range slices.Sorted(maps.Keys(t.subscriptions)) {
+		sub := t.subscriptions[subName]
+		one := sub.stats(sub.consumers, now)
+		stats.Subscriptions = append(stats.Subscriptions, one)
+		stats.Out.Add(one.Out)
+		if sub.Durable {
+			stats.BacklogBytes = max(stats.BacklogBytes, one.BacklogBytes)
+		}
+	}
+	return stats
+}
+
+// Add adds other to t.
+func (t *Traffic) Add(other Traffic) {
+	t.Messages += other.Messages
+	t.Bytes += other.Bytes
+	t.MessageRate += other.MessageRate
+	t.ByteRate += other.ByteRate
+}
+
+func (s *subscription) stats(consumers []*Consumer, now time.Time) SubscriptionStats {
+	log, first := s.topic.stream, s.cursor.First()
+	status := dispatch.Status{Next: first}
+	if s.dispatcher != nil {
+		status = s.dispatcher.Status()
+	}
+	stats := SubscriptionStats{
+		Name: s.Name, Durable: s.Durable, Properties: s.Properties, Type: s.lastType, Out: s.out.read(now),
+		Backlog: s.cursor.Backlog(log.End()), BacklogBytes: log.BytesFrom(first),
+		Delayed: int64(status.Delayed), Unacked: int64(status.Unacked), Blocked: status.Blocked,
+		MarkDelete: log.Before(first), Read: log.At(status.Next),
+	}
+	stats.AckedBeyond = log.End() - first - stats.Backlog
+	if status.Active != nil {
+		stats.ActiveConsumer = status.Active.Name
+	}
+	for _, c := range consumers {
+		unacked, blocked := c.dispatch.Unacked()
+		stats.Consumers = append(stats.Consumers, ConsumerStats{
+			ClientInfo: c.spec.ClientInfo, Out: c.out.read(now), Permits: c.dispatch.Permits(),
+			Unacked: int64(unacked), Blocked: blocked, LastAck: c.lastAck, LastDelivery: c.lastDeliver,
+		})
+	}
+	return stats
+}

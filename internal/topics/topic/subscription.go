@@ -1,0 +1,253 @@
+package topic
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+	"unicode/utf8"
+
+	"geminga/internal/base/entry"
+	"geminga/internal/base/meta"
+	"geminga/internal/base/name"
+	"geminga/internal/topics/cursor"
+	"geminga/internal/topics/dispatch"
+	"geminga/internal/topics/partition"
+	"geminga/internal/topics/statelog"
+	"geminga/internal/topics/topic/topicpb"
+)
+
+const subscriptionsDir = "subscriptions/"
+
+// maxPropertyBytes limits a subscription's properties, which its record holds.
+const maxPropertyBytes = 16 << 10
+
+// SubscriptionSpec describes a subscription. All but its name and durability
+// count only when it is created.
+type SubscriptionSpec struct {
+	Name    string
+	Durable bool
+	// Start is the first entry to deliver, or an id just below it.
+	Start      entry.ID
+	Properties map[string]string
+}
+
+// subscription is a cursor and whoever consumes through it. A non-durable one
+// has no record, and its cursor is never saved.
+type subscription struct {
+	SubscriptionSpec
+	id     uint64
+	cursor *cursor.Cursor
+	// changing is set while its record or a seek is being written, and closed
+	// afterwards. No consumer attaches meanwhile.
+	changing chan struct{}
+	// soughtAt is when a seek dropped its consumers, if none has come back.
+	soughtAt time.Time
+	out      meter
+
+	consumers  []*Consumer
+	dispatcher *dispatch.Dispatcher // Nil without consumers.
+	lastType   dispatch.Type
+	feed
+}
+
+func (s SubscriptionSpec) validate() error {
+	if err := name.ValidateSubscription(s.Name); err != nil {
+		return fmt.Errorf("%w: %w", ErrNotAllowed, err)
+	}
+	size := 0
+	for key, value := range s.Properties {
+		if size += len(key) + len(value) + 1; size > maxPropertyBytes || !utf8.ValidString(key) || !utf8.ValidString(value) {
+			return fmt.Errorf("%w: a subscription's properties must be UTF-8, and at most %d bytes in all", ErrNotAllowed, maxPropertyBytes)
+		}
+	}
+	return nil
+}
+
+func (t *Topic) loadSubscriptions(ctx context.Context, records partition.Records) error {
+	state, saved, err := statelog.Load(ctx, t.host, records, t.stream.End)
+	if err != nil {
+		return err
+	}
+	t.state = state
+	for _, kv := range records.Under(subscriptionsDir) {
+		var record topicpb.Subscription
+		if err := meta.Decode(kv, &record); err != nil {
+			return err
+		}
+		stored := saved[statelog.CursorKey(record.GetId())]
+		acks, err := cursor.Load(record.GetStart(), stored.Chunks, stored.Whole)
+		if err != nil {
+			return fmt.Errorf("subscription %q: %w", record.GetName(), err)
+		}
+		// New messages would take those ordinals, and pass for acknowledged.
+		if acks.End() > t.stream.End() {
+			return fmt.Errorf("subscription %q has acknowledged %d entries, but the log ends at %d, so storage has lost data; restore it from a backup",
+				record.GetName(), acks.End(), t.stream.End())
+		}
+		// Only a seek that a crash left half saved can lie below the log.
+		acks.AckBelow(t.stream.First())
+		t.addSubscription(SubscriptionSpec{Name: record.GetName(), Durable: true, Properties: record.GetProperties()}, record.GetId(), acks)
+	}
+	return nil
+}
+
+func (t *Topic) addSubscription(spec SubscriptionSpec, id uint64, acks *cursor.Cursor) *subscription {
+	sub := &subscription{SubscriptionSpec: spec, id: id, cursor: acks}
+	sub.topic = t
+	sub.out.start(time.Now())
+	t.subscriptions[spec.Name] = sub
+	if spec.Durable {
+		t.state.Track(statelog.CursorKey(id), acks)
+	}
+	return sub
+}
+
+// createSubscription holds back trimming from the moment that it is called.
+func (t *Topic) createSubscription(spec SubscriptionSpec, created func(error)) *subscription {
+	start, _ := t.stream.Find(spec.Start)
+	sub := t.addSubscription(spec, rand.Uint64(), cursor.New(start))
+	if spec.Durable {
+		record := &topicpb.Subscription{Id: sub.id, Name: spec.Name, Start: start, Properties: spec.Properties}
+		t.changeRecord(sub, meta.Put(t.recordKey(sub), meta.Encode(record)), func() { created(nil) })
+	}
+	return sub
+}
+
+// deleteSubscription goes on holding back trimming until the record is gone.
+func (t *Topic) deleteSubscription(sub *subscription, deleted func(error)) {
+	t.dropConsumers(sub)
+	remove := func() {
+		t.state.Forget(statelog.CursorKey(sub.id))
+		delete(t.subscriptions, sub.Name)
+		deleted(nil)
+	}
+	if sub.Durable {
+		t.changeRecord(sub, meta.Delete(t.recordKey(sub)), remove)
+	} else {
+		remove()
+	}
+}
+
+func (t *Topic) recordKey(sub *subscription) string {
+	return t.host.Claim.Key(fmt.Sprintf("%s%016x", subscriptionsDir, sub.id))
+}
+
+func (t *Topic) changeRecord(sub *subscription, op meta.Op, done func()) {
+	t.beginChange(sub)
+	t.host.Do(func(ctx context.Context) error {
+		return t.host.Claim.Commit(ctx, meta.Txn{Then: []meta.Op{op}})
+	}, func() {
+		t.endChange(sub)
+		done()
+	})
+}
+
+func (t *Topic) beginChange(sub *subscription) {
+	sub.changing = make(chan struct{})
+	t.changing++
+}
+
+func (t *Topic) endChange(sub *subscription) {
+	close(sub.changing)
+	sub.changing = nil
+	t.changing--
+}
+
+// changingError asks withSubscription to come back when the channel is closed.
+type changingError chan struct{}
+
+func (changingError) Error() string { return "subscription is changing" }
+
+// withSubscription starts an operation on the loop once the named subscription
+// is not changing. It is given nil if there is no such subscription.
+func (t *Topic) withSubscription(ctx context.Context, subName string, start func(sub *subscription, done func(error))) error {
+	for {
+		err := t.await(ctx, func(done func(error)) {
+			if sub := t.subscriptions[subName]; sub != nil && sub.changing != nil {
+				done(changingError(sub.changing))
+			} else {
+				start(sub, done)
+			}
+		})
+		var changing changingError
+		if !errors.As(err, &changing) {
+			return err
+		}
+		if err := t.wait(ctx, changing); err != nil {
+			return err
+		}
+	}
+}
+
+// CreateSubscription creates a durable subscription whose first entry is the
+// one with the id start, or the next after it.
+func (t *Topic) CreateSubscription(ctx context.Context, subName string, start entry.ID) error {
+	spec := SubscriptionSpec{Name: subName, Durable: true, Start: start}
+	if err := spec.validate(); err != nil {
+		return err
+	}
+	return t.withSubscription(ctx, subName, func(sub *subscription, done func(error)) {
+		if sub != nil {
+			done(fmt.Errorf("%w: %q on %s", ErrSubscriptionExists, subName, t.name))
+		} else {
+			t.createSubscription(spec, done)
+		}
+	})
+}
+
+// CreateInitialSubscription makes sure that a producer's messages are kept for
+// a subscription that has yet to get a consumer.
+func (t *Topic) CreateInitialSubscription(ctx context.Context, subName string) error {
+	if !t.policies.AutoCreateSubscriptions {
+		return fmt.Errorf("%w: an initial subscription needs allowAutoSubscriptionCreation; create %q through the admin API", ErrNotAllowed, subName)
+	}
+	if err := t.CreateSubscription(ctx, subName, entry.Earliest); !errors.Is(err, ErrSubscriptionExists) {
+		return err
+	}
+	return nil
+}
+
+// DeleteSubscription deletes a subscription. If it has consumers, that takes
+// force, which drops them.
+func (t *Topic) DeleteSubscription(ctx context.Context, subName string, force bool) error {
+	return t.withSubscription(ctx, subName, func(sub *subscription, done func(error)) {
+		switch {
+		case sub == nil:
+			done(fmt.Errorf("%w: %q on %s", ErrSubscriptionNotFound, subName, t.name))
+		case len(sub.consumers) > 0 && !force:
+			done(sub.inUse())
+		default:
+			t.deleteSubscription(sub, done)
+		}
+	})
+}
+
+func (s *subscription) inUse() error {
+	return fmt.Errorf("subscription %q is %w by connected consumers; close them, or use force", s.Name, ErrInUse)
+}
+
+// changed notes that the cursor has something to save.
+func (s *subscription) changed() {
+	if s.Durable {
+		s.topic.state.Changed(statelog.CursorKey(s.id))
+	}
+}
+
+// sync calls done when the cursor's changes so far are as safe as they will be.
+func (s *subscription) sync(done func(error)) {
+	if s.Durable {
+		s.topic.state.Sync(done)
+	} else {
+		done(nil)
+	}
+}
+
+// hold is the lowest entry that the subscription may still need.
+func (s *subscription) hold() int64 {
+	if s.Durable {
+		return s.cursor.Hold()
+	}
+	return s.cursor.First()
+}

@@ -1,0 +1,249 @@
+// Package topic is the state machine of one partition. It joins producers to
+// the stream, and the stream to subscriptions.
+//
+// Invariants:
+//   - All state belongs to one loop. Events only change state; the end of each
+//     turn sends the receipts, messages and writes that the new state calls for.
+//   - A Topic exists only once its policies, ledgers and cursors have all been
+//     loaded, in that order, so it never acts on absent information (P4).
+//   - Any storage failure closes the topic. Its clients reconnect, and the next
+//     load recovers as it would after a crash.
+//
+// Exported methods are safe for concurrent use. Those that return an error or a
+// result block; the rest never do.
+package topic
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"geminga/internal/base/name"
+	"geminga/internal/topics/partition"
+	"geminga/internal/topics/policy"
+	"geminga/internal/topics/statelog"
+	"geminga/internal/topics/stream"
+)
+
+var (
+	// ErrClosed means that the topic is closing, or has dropped the client.
+	// Loading the topic and attaching again is the remedy.
+	ErrClosed = errors.New("topic is being unloaded")
+	// ErrInUse means that attached clients stand in the way of a deletion.
+	ErrInUse = errors.New("in use")
+	// ErrProducerBusy means that another producer has the name.
+	ErrProducerBusy = errors.New("producer name is taken")
+	// ErrSubscriptionNotFound means that there is no such subscription.
+	ErrSubscriptionNotFound = errors.New("subscription not found")
+	// ErrSubscriptionExists means that there already is such a subscription.
+	ErrSubscriptionExists = errors.New("subscription already exists")
+	// ErrNotAllowed means that the request is wrong, and would be again.
+	ErrNotAllowed = errors.New("not allowed")
+)
+
+// Shared is what all the topics of a broker have in common.
+type Shared struct {
+	Memory   *stream.Memory
+	Counters *Counters
+	Logger   *slog.Logger
+}
+
+// Topic is a plain topic, or one partition of a partitioned topic.
+type Topic struct {
+	name     name.Topic
+	policies policy.Policies
+	host     *partition.Host
+	counters *Counters
+	log      *slog.Logger
+	closing  chan struct{} // Closed when the topic starts to refuse requests.
+	done     chan struct{} // Closed when nothing of it runs any more.
+
+	// The rest belongs to the loop.
+	phase  phase
+	stream *stream.Stream
+	state  *statelog.Log
+
+	producers map[string]*Producer
+	pending   []pendingPublish // In log order.
+	in        meter
+
+	subscriptions map[string]*subscription
+	active        []*subscription // Those with consumers.
+	changing      int             // Subscriptions whose records are being written.
+
+	delivery
+	upkeep
+}
+
+type phase uint8
+
+const (
+	serving phase = iota
+	draining
+	stopped
+)
+
+// Load recovers a partition from its claim and the records read with it.
+func Load(ctx context.Context, topic name.Topic, policies policy.Policies, host *partition.Host, records partition.Records, shared Shared) (*Topic, error) {
+	t := &Topic{
+		name: topic, policies: policies, host: host,
+		counters: shared.Counters, log: shared.Logger.With("topic", topic.String()),
+		closing: make(chan struct{}), done: make(chan struct{}),
+		producers: map[string]*Producer{}, subscriptions: map[string]*subscription{},
+	}
+	var err error
+	if t.stream, err = stream.Load(ctx, host, records, shared.Memory, policies.Rollover); err != nil {
+		return nil, fmt.Errorf("load the log of %s: %w", topic, err)
+	}
+	if err := t.loadSubscriptions(ctx, records); err != nil {
+		return nil, fmt.Errorf("load the subscriptions of %s: %w", topic, err)
+	}
+	now := time.Now()
+	t.in.start(now)
+	t.startUpkeep(now)
+	host.Loop.EndOfTurn = t.endOfTurn
+	host.Loop.Post(func() {}) // Records what recovery found.
+	return t, nil
+}
+
+// Name returns the name that clients attach to.
+func (t *Topic) Name() name.Topic { return t.name }
+
+// Closing returns a channel that is closed once the topic refuses requests.
+func (t *Topic) Closing() <-chan struct{} { return t.closing }
+
+// Done returns a channel that is closed once the partition may be loaded again.
+func (t *Topic) Done() <-chan struct{} { return t.done }
+
+// Close finishes the sends under way, saves cursors, closes ledgers, and tells
+// clients to reconnect. If ctx ends first, the rest is left to recovery, which
+// loses nothing that was confirmed.
+func (t *Topic) Close(ctx context.Context) {
+	t.host.Loop.Run(t.drain)
+	select {
+	case <-t.done:
+	case <-ctx.Done():
+		t.host.Loop.Run(func() { t.host.Stop(fmt.Errorf("closing took too long: %w", context.Cause(ctx))) })
+		<-t.done
+	}
+}
+
+// CloseIfUnused is Close, unless a client is attached: then it is ErrInUse.
+func (t *Topic) CloseIfUnused(ctx context.Context) error {
+	err := t.call(func() error {
+		if len(t.producers) > 0 || len(t.active) > 0 {
+			return fmt.Errorf("%s is %w by connected producers or consumers; close them, or use force", t.name, ErrInUse)
+		}
+		t.drain()
+		return nil
+	})
+	if errors.Is(err, ErrInUse) {
+		return err
+	}
+	t.Close(ctx)
+	return nil
+}
+
+func (t *Topic) drain() {
+	if t.phase == serving {
+		t.phase = draining
+		close(t.closing)
+		t.stream.Release()
+		t.state.Release()
+	}
+}
+
+// endOfTurn starts writes first, so that the disk works during the rest.
+func (t *Topic) endOfTurn() {
+	if t.phase == stopped {
+		return
+	}
+	if t.host.Err() == nil {
+		now := time.Now()
+		t.trim(now)
+		t.stream.Step(now)
+		t.confirmPublishes()
+		t.deliver(now)
+		t.state.Step()
+		if t.phase == draining && t.changing == 0 && t.stream.Idle() && t.state.Idle() {
+			t.host.Stop(ErrClosed)
+		}
+	}
+	if cause := t.host.Err(); cause != nil {
+		t.stop(cause)
+	}
+}
+
+func (t *Topic) stop(cause error) {
+	if !errors.Is(cause, ErrClosed) {
+		t.log.Warn("topic closed; its next use recovers it", "cause", cause)
+	}
+	t.drain()
+	t.phase = stopped
+	t.confirmPublishes()
+	t.failPublishes()
+	t.state.Abandon()
+	for _, p := range t.producers {
+		t.dropProducer(p)
+	}
+	for _, sub := range t.subscriptions {
+		t.dropConsumers(sub)
+	}
+	t.stopDelivery()
+	go func() {
+		t.host.Wait()
+		close(t.done)
+	}()
+}
+
+func (t *Topic) serving() bool { return t.phase == serving && t.host.Err() == nil }
+
+// call runs f on the loop, if the topic is serving. No event blocks, so the
+// wait is short and needs no context.
+func (t *Topic) call(f func() error) error {
+	result := make(chan error, 1)
+	t.host.Loop.Run(func() {
+		if t.serving() {
+			result <- f()
+		} else {
+			result <- ErrClosed
+		}
+	})
+	return <-result
+}
+
+// await is call for an operation that goes on after its first event, and gives
+// its outcome to done.
+func (t *Topic) await(ctx context.Context, start func(done func(error))) error {
+	result := make(chan error, 1)
+	if err := t.call(func() error { start(func(err error) { result <- err }); return nil }); err != nil {
+		return err
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-t.done:
+	}
+	select {
+	case err := <-result:
+		return err
+	default:
+		return ErrClosed
+	}
+}
+
+// wait returns once ready is closed, or never will be.
+func (t *Topic) wait(ctx context.Context, ready <-chan struct{}) error {
+	select {
+	case <-ready:
+		return nil
+	case <-t.closing:
+		return ErrClosed
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

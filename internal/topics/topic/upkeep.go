@@ -1,0 +1,81 @@
+package topic
+
+import (
+	"math"
+	"slices"
+	"time"
+)
+
+const (
+	// idleLedgerAge is how long a ledger stays open with no client to use it.
+	idleLedgerAge = 10 * time.Minute
+	// seekGrace is how long a reader's cursor waits for it after a seek.
+	seekGrace = time.Minute
+)
+
+// upkeep is the state of the work that no client asks for.
+type upkeep struct {
+	// When the last producer, and the last durable consumer, left.
+	lastProducer, lastConsumer time.Time
+	// kept is the end of an oldest segment that no subscription needs, and
+	// that stays anyway. It is not weighed again until Maintain.
+	kept int64
+}
+
+func (t *Topic) startUpkeep(now time.Time) {
+	t.lastProducer, t.lastConsumer = now, now
+	// A topic without subscriptions is often loaded for its first, which should
+	// find the messages still there.
+	if len(t.subscriptions) == 0 {
+		t.kept, _ = t.stream.Oldest()
+	}
+}
+
+// Maintain does what only the passing of time calls for: it rolls over and
+// closes idle ledgers, and applies retention. The broker calls it on all its
+// topics from one timer, so that an idle topic needs none.
+func (t *Topic) Maintain() {
+	t.host.Loop.Run(func() {
+		if !t.serving() {
+			return
+		}
+		now := time.Now()
+		t.kept = 0
+		if len(t.producers) == 0 && now.Sub(t.lastProducer) >= idleLedgerAge {
+			t.stream.Release()
+		}
+		consuming := slices.ContainsFunc(t.active, func(sub *subscription) bool { return sub.Durable })
+		if !consuming && now.Sub(t.lastConsumer) >= idleLedgerAge {
+			t.state.Release()
+		}
+		for _, sub := range t.subscriptions {
+			if now.Sub(sub.soughtAt) >= seekGrace {
+				sub.soughtAt = time.Time{}
+				t.forgetReader(sub)
+			}
+		}
+		t.sampleRates(now)
+	})
+}
+
+// trim cuts the log behind the durable position of every subscription.
+func (t *Topic) trim(now time.Time) {
+	oldest, closed := t.stream.Oldest()
+	if !closed || oldest == t.kept || !t.serving() {
+		return
+	}
+	hold := int64(math.MaxInt64)
+	for _, sub := range t.subscriptions {
+		if hold = min(hold, sub.hold()); hold < oldest {
+			return
+		}
+	}
+	// Receipts look their ids up in the segments.
+	if len(t.pending) > 0 {
+		hold = min(hold, t.pending[0].end-int64(len(t.pending[0].publication.Entries())))
+	}
+	t.stream.Trim(hold, t.policies.Retention, now)
+	if oldest, closed := t.stream.Oldest(); closed && oldest <= hold {
+		t.kept = oldest
+	}
+}
