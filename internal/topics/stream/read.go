@@ -10,7 +10,7 @@ import (
 )
 
 // maxReadBytes caps one read from the bookies. A larger entry comes alone.
-const maxReadBytes = 512 << 10
+const maxReadBytes = 256 << 10
 
 // Read fetches consecutive entries, at least one and at most count, starting
 // with an ordinal from First up to End. It calls done on the loop. The entries

@@ -88,9 +88,8 @@ func (p *Producer) Publish(publication Publication) {
 // Detach frees the producer's name. What it has published is still stored.
 func (p *Producer) Detach() { p.topic.host.Loop.Run(func() { p.topic.detachProducer(p) }) }
 
-// Close detaches the producer, and waits until its publications are done.
-func (p *Producer) Close(ctx context.Context) error {
-	p.Detach()
+// Settle waits until the publications of a detached producer are done.
+func (p *Producer) Settle(ctx context.Context) error {
 	return p.topic.await(ctx, func(done func(error)) {
 		p.settled = done
 		p.checkSettled()

@@ -1,0 +1,55 @@
+package pulsar
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
+	"geminga/internal/topics/topic"
+)
+
+const (
+	protocolVersion = int32(pb.ProtocolVersion_v21)
+	// Limits on what a client says of itself, which is kept while it is attached.
+	maxVersionBytes = 256
+	maxInfoBytes    = 16 << 10
+)
+
+func (c *conn) handleConnect(cmd *pb.CommandConnect) {
+	version := cmd.GetClientVersion()
+	c.connected, c.clientVersion = true, strings.Clone(version[:min(len(version), maxVersionBytes)])
+	c.liveness.greeted.Store(true)
+	c.reply(&pb.BaseCommand{Type: pb.BaseCommand_CONNECTED.Enum(), Connected: &pb.CommandConnected{
+		ServerVersion:   new("geminga " + c.server.opts.Version),
+		ProtocolVersion: new(min(cmd.GetProtocolVersion(), protocolVersion)),
+		MaxMessageSize:  new(int32(c.server.opts.MaxMessageSize)),
+		FeatureFlags:    &pb.FeatureFlags{SupportsGetPartitionedMetadataWithoutAutoCreation: new(true)},
+	}})
+}
+
+// clientInfo describes a producer or consumer of this connection.
+func (c *conn) clientInfo(clientName string, metadata []*pb.KeyValue) (topic.ClientInfo, error) {
+	size := len(clientName)
+	for _, kv := range metadata {
+		size += len(kv.GetKey()) + len(kv.GetValue()) + 1
+	}
+	if size > maxInfoBytes {
+		return topic.ClientInfo{}, fmt.Errorf("%w: a client's name and properties take %d bytes, over the limit of %d", topic.ErrNotAllowed, size, maxInfoBytes)
+	}
+	return topic.ClientInfo{
+		Name: clientName, Address: c.socket.RemoteAddr().String(), Version: c.clientVersion,
+		Metadata: toMap(metadata), Since: time.Now(),
+	}, nil
+}
+
+func toMap(pairs []*pb.KeyValue) map[string]string {
+	if len(pairs) == 0 {
+		return nil
+	}
+	m := make(map[string]string, len(pairs))
+	for _, kv := range pairs {
+		m[kv.GetKey()] = kv.GetValue()
+	}
+	return m
+}

@@ -1,0 +1,47 @@
+package pulsar
+
+import (
+	"context"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// credit is a budget of bytes, given out in order of asking. A request for more
+// than all of it takes all of it, so that every frame can pass in the end.
+type credit struct {
+	size    int64
+	free    *semaphore.Weighted
+	waiting atomic.Int32
+}
+
+func newCredit(size int64) *credit { return &credit{size: size, free: semaphore.NewWeighted(size)} }
+
+func (b *credit) release(n int64) { b.free.Release(min(n, b.size)) }
+
+// take is for the connection's reader, which reads nothing while it waits.
+func (c *conn) take(b *credit, n int64) error {
+	if n = min(n, b.size); b.free.TryAcquire(n) {
+		return nil
+	}
+	b.waiting.Add(1)
+	defer b.waiting.Add(-1)
+	defer c.pause()()
+	return b.free.Acquire(c.ctx, n)
+}
+
+// awaitLargeReply admits a small request that may get a large reply. They go one
+// at a time, and only while the client reads what it is sent.
+func (c *conn) awaitLargeReply(ctx context.Context) (release func(), err error) {
+	select {
+	case c.large <- struct{}{}:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	release = func() { <-c.large }
+	if err := c.out.awaitRoom(ctx); err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
+}

@@ -1,0 +1,243 @@
+package pulsar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"geminga/internal/base/wire/pulsarwire"
+)
+
+const (
+	// maxQueuedMessages stops dispatch to a connection, whose entries then wait
+	// in the log. One entry may pass it, and as much again may be in a write.
+	maxQueuedMessages = 256 << 10
+	// maxQueuedReplies stops reading from a connection. Replies are never
+	// refused, so those of the requests already under way may pass it.
+	maxQueuedReplies = 1 << 20
+	// A body up to this size is copied, which is cheaper than another iovec.
+	maxCopiedBody = 1 << 10
+)
+
+// outbox is the frames that wait for a connection's socket, in order.
+type outbox struct {
+	conn *conn
+	// What is queued, not counting the write under way. They change under mu.
+	messageBytes, replyBytes atomic.Int64
+
+	mu       sync.Mutex
+	queued   *frames       // Nil if there are none.
+	writing  bool          // A goroutine is writing, and will take what is queued.
+	stalled  []*consumer   // Found no room, and wait to be woken.
+	progress chan struct{} // Closed when the writer next takes or ends. Nil if nobody waits.
+}
+
+// frames is bytes of our own, with shared bodies to be spliced in.
+type frames struct {
+	bytes   []byte
+	splices []splice
+	vector  net.Buffers
+}
+
+type splice struct {
+	at   int
+	body []byte
+}
+
+// framesPool keeps idle connections from holding buffers.
+var framesPool = sync.Pool{New: func() any { return new(frames) }}
+
+func (o *outbox) queue() *frames {
+	if o.queued == nil {
+		o.queued = framesPool.Get().(*frames)
+	}
+	return o.queued
+}
+
+// reply queues the frames that encode appends, and starts sending.
+func (o *outbox) reply(encode func(dst []byte) []byte) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	q := o.queue()
+	before := len(q.bytes)
+	q.bytes = encode(q.bytes)
+	o.replyBytes.Add(int64(len(q.bytes) - before))
+	o.startWriter()
+}
+
+// message queues a MESSAGE, which waits for flush.
+func (o *outbox) message(header *pulsarwire.Message, body []byte) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	q := o.queue()
+	before := len(q.bytes)
+	q.bytes = pulsarwire.AppendMessageHeader(q.bytes, header, len(body))
+	o.messageBytes.Add(int64(len(q.bytes) - before + len(body)))
+	if len(body) <= maxCopiedBody {
+		q.bytes = append(q.bytes, body...)
+	} else {
+		q.splices = append(q.splices, splice{len(q.bytes), body})
+	}
+}
+
+func (o *outbox) flush() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.startWriter()
+}
+
+// hasRoom reports whether a message fits. If not, s is woken when one does.
+func (o *outbox) hasRoom(s *consumer) bool {
+	if o.messageBytes.Load() < maxQueuedMessages {
+		return true
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.messageBytes.Load() < maxQueuedMessages {
+		return true
+	}
+	if !s.stalled {
+		s.stalled, o.stalled = true, append(o.stalled, s)
+	}
+	return false
+}
+
+func (o *outbox) congested() bool { return o.replyBytes.Load() >= maxQueuedReplies }
+
+// awaitRoom returns when the outbox is not congested.
+func (o *outbox) awaitRoom(ctx context.Context) error {
+	return o.await(ctx, func() bool { return !o.congested() })
+}
+
+// drain returns when all is written, or will not be.
+func (o *outbox) drain(ctx context.Context) { _ = o.await(ctx, func() bool { return !o.writing }) }
+
+func (o *outbox) await(ctx context.Context, reached func() bool) error {
+	for {
+		o.mu.Lock()
+		if reached() {
+			o.mu.Unlock()
+			return nil
+		}
+		if o.progress == nil {
+			o.progress = make(chan struct{})
+		}
+		progress := o.progress
+		o.mu.Unlock()
+		select {
+		case <-progress:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (o *outbox) startWriter() {
+	if !o.writing && o.queued != nil {
+		o.writing = true
+		go o.writeAll()
+	}
+}
+
+func (o *outbox) writeAll() {
+	for {
+		q, stalled := o.take()
+		if q == nil {
+			return
+		}
+		if len(stalled) > 0 {
+			go wakeAll(stalled) // They refill the queue during the write.
+		}
+		if err := o.write(q); err != nil {
+			o.conn.close(err)
+		}
+		q.recycle()
+	}
+}
+
+// take returns what is queued. With nil, the writer's turn is over.
+func (o *outbox) take() (q *frames, stalled []*consumer) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	q, o.queued, o.writing = o.queued, nil, o.queued != nil
+	if o.progress != nil {
+		close(o.progress)
+		o.progress = nil
+	}
+	if q == nil {
+		return nil, nil
+	}
+	o.messageBytes.Store(0)
+	o.replyBytes.Store(0)
+	stalled, o.stalled = o.stalled, nil
+	for _, s := range stalled {
+		s.stalled = false
+	}
+	return q, stalled
+}
+
+// wakeAll starts at a random consumer, since the first may take all the room.
+func wakeAll(stalled []*consumer) {
+	first := rand.IntN(len(stalled))
+	for i := range stalled {
+		if handle := stalled[(first+i)%len(stalled)].handle.Load(); handle != nil {
+			handle.Wake()
+		}
+	}
+}
+
+// write gives up on a client that takes no byte for a keep-alive interval. The
+// deadline is renewed only once it has passed, which spares most writes a timer.
+func (o *outbox) write(q *frames) error {
+	socket, patience := o.conn.socket, o.conn.server.opts.KeepAlive
+	rest := q.spliced()
+	for renewed := false; ; renewed = true {
+		n, err := writeBuffers(socket, &rest)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+		if renewed && n == 0 {
+			return fmt.Errorf("%w: it has read nothing for %s", errUnresponsive, patience)
+		}
+		if err := socket.SetWriteDeadline(time.Now().Add(patience)); err != nil {
+			return err
+		}
+	}
+}
+
+func writeBuffers(socket net.Conn, rest *net.Buffers) (int64, error) {
+	if len(*rest) > 1 {
+		return rest.WriteTo(socket)
+	}
+	n, err := socket.Write((*rest)[0])
+	(*rest)[0] = (*rest)[0][n:]
+	return int64(n), err
+}
+
+func (q *frames) spliced() net.Buffers {
+	from := 0
+	for _, s := range q.splices {
+		q.vector = append(q.vector, q.bytes[from:s.at], s.body)
+		from = s.at
+	}
+	if from < len(q.bytes) || len(q.vector) == 0 {
+		q.vector = append(q.vector, q.bytes[from:])
+	}
+	return q.vector
+}
+
+func (q *frames) recycle() {
+	if cap(q.bytes) > 2*maxQueuedMessages {
+		return
+	}
+	clear(q.splices)
+	clear(q.vector)
+	q.bytes, q.splices, q.vector = q.bytes[:0], q.splices[:0], q.vector[:0]
+	framesPool.Put(q)
+}

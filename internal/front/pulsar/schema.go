@@ -1,0 +1,112 @@
+package pulsar
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"geminga/internal/base/entry"
+	"geminga/internal/base/name"
+	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
+	"geminga/internal/topics/schema"
+	"geminga/internal/topics/topic"
+)
+
+// schemaOf reports false for what only says "plain bytes" or "whatever there is".
+func schemaOf(s *pb.Schema) (schema.Schema, bool) {
+	if s.GetType() <= pb.Schema_None || s.GetType() == pb.Schema_AutoConsume {
+		return schema.Schema{}, false
+	}
+	return schema.Schema{Type: int32(s.GetType()), Name: s.GetName(), Data: s.GetSchemaData(), Properties: toMap(s.GetProperties())}, true
+}
+
+// registerSchema returns the version for a producer's messages. With no schema
+// that is empty, but not nil: the Java client reads it regardless.
+func (c *conn) registerSchema(ctx context.Context, t name.Topic, given *pb.Schema) ([]byte, error) {
+	s, ok := schemaOf(given)
+	if !ok {
+		return []byte{}, nil
+	}
+	found, err := c.server.opts.Broker.Resolve(ctx, t, false)
+	if err != nil {
+		return nil, err
+	}
+	version, err := c.server.opts.Schemas.Register(ctx, found.Topic, s)
+	if err != nil {
+		return nil, err
+	}
+	return version.Bytes(), nil
+}
+
+// checkSchema refuses a consumer whose schema is not the topic's. The first
+// schema of a topic that holds no messages may come from a consumer.
+func (c *conn) checkSchema(ctx context.Context, t *topic.Topic, given *pb.Schema) error {
+	s, ok := schemaOf(given)
+	if !ok {
+		return nil
+	}
+	found, err := c.server.opts.Broker.Resolve(ctx, t.Name(), false)
+	if err != nil {
+		return err
+	}
+	if _, err = c.server.opts.Schemas.Check(ctx, found.Topic, s); !errors.Is(err, schema.ErrNotFound) {
+		return err
+	}
+	last, err := t.LastMessageID()
+	if err == nil && last.ID == entry.Earliest {
+		_, err = c.server.opts.Schemas.Register(ctx, found.Topic, s)
+	}
+	return err
+}
+
+func (c *conn) getOrCreateSchema(ctx context.Context, cmd *pb.CommandGetOrCreateSchema) {
+	response := &pb.CommandGetOrCreateSchemaResponse{RequestId: cmd.RequestId}
+	t, err := parseTopic(cmd.GetTopic())
+	if err == nil {
+		response.SchemaVersion, err = c.registerSchema(ctx, t, cmd.GetSchema())
+	}
+	if err != nil {
+		response.ErrorCode, response.ErrorMessage = describe(err)
+	}
+	c.reply(&pb.BaseCommand{Type: pb.BaseCommand_GET_OR_CREATE_SCHEMA_RESPONSE.Enum(), GetOrCreateSchemaResponse: response})
+}
+
+func (c *conn) getSchema(ctx context.Context, cmd *pb.CommandGetSchema) {
+	response := &pb.CommandGetSchemaResponse{RequestId: cmd.RequestId}
+	release, err := c.awaitLargeReply(ctx)
+	var stored schema.Stored
+	if err == nil {
+		defer release()
+		stored, err = c.findSchema(ctx, cmd)
+	}
+	if err != nil {
+		response.ErrorCode, response.ErrorMessage = describe(err)
+	} else {
+		response.SchemaVersion = stored.Version.Bytes()
+		response.Schema = &pb.Schema{Name: &stored.Name, Type: pb.Schema_Type(stored.Type).Enum(), SchemaData: append([]byte{}, stored.Data...)}
+		for _, key := range slices.Sorted(maps.Keys(stored.Properties)) {
+			response.Schema.Properties = append(response.Schema.Properties, &pb.KeyValue{Key: &key, Value: new(stored.Properties[key])})
+		}
+	}
+	c.reply(&pb.BaseCommand{Type: pb.BaseCommand_GET_SCHEMA_RESPONSE.Enum(), GetSchemaResponse: response})
+}
+
+func (c *conn) findSchema(ctx context.Context, cmd *pb.CommandGetSchema) (schema.Stored, error) {
+	t, err := parseTopic(cmd.GetTopic())
+	if err != nil {
+		return schema.Stored{}, err
+	}
+	found, err := c.server.opts.Broker.Resolve(ctx, t, false)
+	if err != nil {
+		return schema.Stored{}, err
+	}
+	if cmd.SchemaVersion == nil {
+		return c.server.opts.Schemas.Latest(ctx, found.Topic)
+	}
+	version, err := schema.ParseVersion(cmd.GetSchemaVersion())
+	if err != nil {
+		return schema.Stored{}, err
+	}
+	return c.server.opts.Schemas.Get(ctx, found.Topic, version)
+}

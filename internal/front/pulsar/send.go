@@ -1,0 +1,192 @@
+package pulsar
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"geminga/internal/base/entry"
+	"geminga/internal/base/wire/pulsarwire"
+	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
+	"geminga/internal/topics/topic"
+)
+
+// sendCost is what an entry occupies beyond its bytes, on its way to the disk.
+const sendCost = 192
+
+// sendRun is consecutive sends of one producer that arrived in one read. They
+// share one allocation, one turn of their topic, and one write of receipts.
+type sendRun struct {
+	producer *producer
+	sends    []send
+	// own is memory that ends with the frame being handled, and may be kept.
+	own []byte
+}
+
+// send is a checked SEND that still lies in the read buffer.
+type send struct {
+	sequence sequence
+	checked  []byte
+	crc      uint32
+	metadata pulsarwire.Metadata
+}
+
+// sequence is what a receipt echoes.
+type sequence struct{ first, highest uint64 }
+
+func (c *conn) handleSend(inner, body []byte) error {
+	var cmd pulsarwire.Send
+	if err := cmd.Decode(inner); err != nil {
+		return err
+	}
+	if c.run.producer == nil || c.run.producer.id != cmd.ProducerID {
+		if err := c.startRun(cmd.ProducerID); err != nil {
+			return err
+		}
+	}
+	s := send{sequence: sequence{cmd.SequenceID, math.MaxUint64}}
+	if cmd.HasHighest {
+		s.sequence.highest = cmd.HighestSequenceID
+	}
+	var err error
+	if s.checked, s.crc, err = pulsarwire.OpenBody(body); errors.Is(err, pulsarwire.ErrChecksum) {
+		// Storing the sends behind it would put them ahead of its repeat.
+		return errors.Join(err, c.refuseSend(&cmd, err))
+	}
+	if err == nil {
+		err = s.metadata.Scan(s.checked)
+	}
+	if err != nil {
+		return err
+	}
+	if refusal := c.checkSend(&cmd, &s); refusal != nil {
+		return c.refuseSend(&cmd, refusal)
+	}
+	c.run.sends = append(c.run.sends, s)
+	return nil
+}
+
+func (c *conn) startRun(producerID uint64) error {
+	if err := c.publishRun(); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.run.producer = c.producers[producerID]; c.run.producer == nil {
+		return fmt.Errorf("%w: SEND for producer %d, which was never created", errViolation, producerID)
+	}
+	return nil
+}
+
+func (c *conn) checkSend(cmd *pulsarwire.Send, s *send) error {
+	// The rest of the padding is for the MESSAGE command. An entry that left no
+	// room for one would end the connection of every consumer that reached it.
+	limit := c.server.opts.MaxMessageSize
+	switch {
+	case len(s.checked) > limit+pulsarwire.FramePadding/2:
+		return fmt.Errorf("%w: a message of %d bytes is over maxMessageSize (%d); raise it, or turn on chunking", topic.ErrNotAllowed, len(s.checked), limit)
+	case cmd.Transactional || s.metadata.Transactional:
+		return errTransactions
+	case cmd.Marker || s.metadata.Marker:
+		return fmt.Errorf("marker messages are %w", errUnsupported)
+	}
+	return nil
+}
+
+// refuseSend answers with SEND_ERROR, after the receipts of all earlier sends.
+func (c *conn) refuseSend(cmd *pulsarwire.Send, cause error) error {
+	if err := c.publishRun(); err != nil {
+		return err
+	}
+	if err := c.take(c.sending, c.sending.size); err != nil {
+		return err
+	}
+	c.sending.release(c.sending.size)
+	sequenceID := cmd.SequenceID
+	if cmd.HasHighest {
+		sequenceID = uint64(max(int64(sequenceID), int64(cmd.HighestSequenceID)))
+	}
+	code, message := describe(cause)
+	c.reply(&pb.BaseCommand{Type: pb.BaseCommand_SEND_ERROR.Enum(), SendError: &pb.CommandSendError{
+		ProducerId: new(cmd.ProducerID), SequenceId: &sequenceID, Error: code, Message: message,
+	}})
+	return nil
+}
+
+// publishRun takes credit for the gathered sends, and hands them to the topic.
+func (c *conn) publishRun() error {
+	p, sends := c.run.producer, c.run.sends
+	c.run.producer, c.run.sends = nil, sends[:0]
+	if len(sends) == 0 {
+		return nil
+	}
+	defer clear(sends)
+	handle := p.handle.Load()
+	if handle == nil {
+		return nil // The client sends them again once it has attached.
+	}
+	size := 0
+	for i := range sends {
+		size += entry.PulsarSize(sends[i].checked)
+	}
+	cost := int64(size + len(sends)*sendCost)
+	if err := c.take(c.sending, cost); err != nil {
+		return err
+	}
+	if err := c.take(c.server.storing, cost); err != nil {
+		c.sending.release(cost)
+		return err
+	}
+	var slab []byte
+	if own := c.run.own; own != nil {
+		slab = own[len(own)-size:]
+	} else {
+		slab = make([]byte, size)
+	}
+	handle.Publish(newPublication(p, sends, slab, cost))
+	return nil
+}
+
+// publication is a run of sends on its way to the disk.
+type publication struct {
+	producer  *producer
+	entries   []entry.Entry
+	sequences []sequence
+	cost      int64
+
+	// The arrays of a run of one, which is the usual length.
+	oneEntry    [1]entry.Entry
+	oneSequence [1]sequence
+}
+
+func newPublication(p *producer, sends []send, slab []byte, cost int64) *publication {
+	pub := &publication{producer: p, cost: cost}
+	if pub.entries, pub.sequences = pub.oneEntry[:], pub.oneSequence[:]; len(sends) > 1 {
+		pub.entries, pub.sequences = make([]entry.Entry, len(sends)), make([]sequence, len(sends))
+	}
+	for i := range sends {
+		s := &sends[i]
+		size := entry.PulsarSize(s.checked)
+		pub.entries[i], pub.sequences[i] = entry.FromPulsar(slab[:size:size], s.checked, s.crc, &s.metadata), s.sequence
+		slab = slab[size:]
+	}
+	return pub
+}
+
+// Entries implements topic.Publication.
+func (pub *publication) Entries() []entry.Entry { return pub.entries }
+
+// Done sends the receipts. A failure needs no answer: the producer is dropped.
+func (pub *publication) Done(ids []entry.ID, err error) {
+	p := pub.producer
+	if err == nil {
+		p.out.reply(func(dst []byte) []byte {
+			for i, s := range pub.sequences {
+				dst = pulsarwire.AppendSendReceipt(dst, p.id, s.first, s.highest, ids[i].Ledger, ids[i].Entry)
+			}
+			return dst
+		})
+	}
+	p.server.storing.release(pub.cost)
+	p.sending.release(pub.cost)
+}

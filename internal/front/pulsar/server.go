@@ -1,0 +1,167 @@
+// Package pulsar serves Pulsar's binary protocol.
+//
+// Each connection has one goroutine that reads, and one that writes while there
+// is something to write. Sends, acknowledgements and permits go straight from
+// the reader to their topic's loop; any other request gets a goroutine.
+//
+// Invariants:
+//   - A receipt follows the sync, and a producer's receipts keep its order.
+//   - Nothing that a topic calls here blocks, so no client can stall a topic.
+//   - Whatever a client makes the server hold takes credit first. A client
+//     without credit is not read from, and one that does not read is cut off (P7).
+package pulsar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"geminga/internal/base/name"
+	"geminga/internal/cluster/broker"
+	"geminga/internal/topics/catalog"
+	"geminga/internal/topics/schema"
+	"geminga/internal/topics/topic"
+)
+
+// Broker is what connections need from the broker.
+type Broker interface {
+	Lookup(ctx context.Context, t name.Topic) (broker.Owner, error)
+	PartitionCount(ctx context.Context, t name.Topic, mayCreate bool) (int, error)
+	Resolve(ctx context.Context, t name.Topic, mayCreate bool) (catalog.Resolved, error)
+	Topic(ctx context.Context, t name.Topic, mayCreate bool) (*topic.Topic, error)
+}
+
+// Catalog is what connections need from the catalog.
+type Catalog interface {
+	Topics(ctx context.Context, n name.Namespace) ([]catalog.Topic, error)
+}
+
+// Options configures a Server. Every field is required.
+type Options struct {
+	Broker  Broker
+	Catalog Catalog
+	Schemas *schema.Registry
+	Logger  *slog.Logger
+
+	// Cluster starts the names that the server makes up for producers.
+	Cluster string
+	// Version is the version of geminga, as told to clients.
+	Version string
+	// ProxyThroughServiceURL tells clients to keep using the address that they
+	// were given, which makes a single node work behind a mapped port.
+	ProxyThroughServiceURL bool
+	KeepAlive              time.Duration
+	MaxMessageSize         int
+	// PublishBufferBytes bounds the messages that are read and not yet durable.
+	// Half as much again may be held by large frames that are still arriving.
+	PublishBufferBytes int64
+}
+
+// Server accepts Pulsar connections. It is safe for concurrent use.
+type Server struct {
+	opts Options
+	// Frames that are still arriving have credit of their own, so that a client
+	// that stops halfway cannot keep anyone's whole frames from the disk.
+	storing, arriving *credit
+
+	namePrefix string
+	names      atomic.Uint64
+
+	mu        sync.Mutex
+	closed    bool
+	listeners []net.Listener
+	conns     map[*conn]struct{}
+	running   sync.WaitGroup
+}
+
+// NewServer returns a server with no listener.
+func NewServer(opts Options) *Server {
+	return &Server{
+		opts: opts, storing: newCredit(opts.PublishBufferBytes), arriving: newCredit(opts.PublishBufferBytes / 2),
+		// Random, so that names are unique across brokers and restarts.
+		namePrefix: fmt.Sprintf("%s-%016x", opts.Cluster, rand.Uint64()),
+		conns:      map[*conn]struct{}{},
+	}
+}
+
+// Serve accepts connections until the listener or the server is closed.
+func (s *Server) Serve(listener net.Listener) {
+	s.mu.Lock()
+	s.listeners = append(s.listeners, listener)
+	closed := s.closed
+	s.mu.Unlock()
+	if closed {
+		_ = listener.Close()
+	}
+	for pause := time.Duration(0); ; {
+		socket, err := listener.Accept()
+		switch {
+		case err == nil:
+			pause = 0
+			s.ServeConn(socket, nil)
+		case errors.Is(err, net.ErrClosed):
+			return
+		default: // Out of file descriptors, most likely, which passes.
+			pause = min(2*pause+5*time.Millisecond, time.Second)
+			s.opts.Logger.Warn("cannot accept a Pulsar connection", "cause", err)
+			time.Sleep(pause)
+		}
+	}
+}
+
+// ServeConn takes over a connection from which some bytes have been read. It
+// returns at once.
+func (s *Server) ServeConn(socket net.Conn, alreadyRead []byte) {
+	c := newConn(s, socket, alreadyRead)
+	s.mu.Lock()
+	closed := s.closed
+	if !closed {
+		s.conns[c] = struct{}{}
+		s.running.Go(func() {
+			c.serve()
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			delete(s.conns, c)
+		})
+	}
+	s.mu.Unlock()
+	if closed {
+		_ = socket.Close()
+	}
+}
+
+// Connections returns the number of open connections.
+func (s *Server) Connections() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.conns)
+}
+
+// Close stops listening, gives each connection a moment to send what is queued,
+// and closes it. Close the broker first, so that this includes the last receipts.
+func (s *Server) Close() {
+	s.mu.Lock()
+	s.closed = true
+	listeners, conns := s.listeners, slices.Collect(maps.Keys(s.conns))
+	s.mu.Unlock()
+	for _, listener := range listeners {
+		_ = listener.Close()
+	}
+	deadline, cancel := context.WithTimeout(context.Background(), lingerTime)
+	defer cancel()
+	for _, c := range conns {
+		c.out.drain(deadline)
+		c.close(net.ErrClosed)
+	}
+	s.running.Wait()
+}
+
+func (s *Server) newProducerName() string { return fmt.Sprintf("%s-%d", s.namePrefix, s.names.Add(1)) }
