@@ -107,10 +107,12 @@ func (a *archive) store(entries *generation, changed state, marks []byte) error 
 			return err
 		}
 	}
-	if !bytes.Equal(marks, a.marks) {
-		c.marks = marks
+	if marks != nil && !bytes.Equal(marks, a.marks) {
+		if err := a.appendMarks(c, marks); err != nil {
+			return err
+		}
 	}
-	if len(c.sizes) == 0 && c.marks == nil {
+	if len(c.sizes) == 0 {
 		return nil
 	}
 	return a.commit(c)
@@ -139,6 +141,17 @@ func (a *archive) appendState(c *change, s state) error {
 	}
 	a.writer.AppendState(encoded)
 	c.state = &s
+	return nil
+}
+
+// appendMarks comes after all that the marks cover. With them in the logs, a
+// rebuild knows what the journals must still hold.
+func (a *archive) appendMarks(c *change, marks []byte) error {
+	if err := a.makeRoom(c); err != nil {
+		return err
+	}
+	a.writer.AppendMarks(marks)
+	c.marks = marks
 	return nil
 }
 

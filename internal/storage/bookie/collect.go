@@ -53,7 +53,7 @@ func (a *archive) deadest(threshold float64) (best uint64, ok bool) {
 		case account.Live > 0 && a.stuck[log]:
 			continue
 		case account.Data == 0 && (a.isOpen(log) || !a.logs.Has(log)):
-			continue // It has only the state; or it went missing unread, and may come back.
+			continue // It never had entries; or it went missing unread, and may come back.
 		case account.Live > 0 && a.isOpen(log) && account.Data-account.Live < a.opts.EntryLogSize/16:
 			continue // Too little to start a new log for.
 		}
@@ -86,12 +86,15 @@ func (a *archive) move(runs []entrylog.Run) error {
 	return a.commit(c)
 }
 
-// retire removes a log. Writing the state anew carries forward whatever fences
-// and tombstones the log held.
+// retire removes a log. It carries forward whatever fences, tombstones and marks
+// the log held, by writing all of them anew.
 func (a *archive) retire(log uint64) error {
 	c, next := newChange(), a.state.clone()
 	next.retired.Add(log)
 	if err := a.appendState(c, next); err != nil {
+		return err
+	}
+	if err := a.appendMarks(c, a.marks); err != nil {
 		return err
 	}
 	return a.commit(c)

@@ -175,25 +175,47 @@ func TestRotIsNeverTakenForAbsence(t *testing.T) {
 }
 
 func (r *rig) rotAtRandom(rng *rand.Rand) {
-	logs := r.files("/l0", ".log")
-	files := append(r.files("/j0", ".journal"), logs...)
+	files := append(r.files("/j0", ".journal"), r.files("/l0", ".log")...)
 	path := files[rng.IntN(len(files))]
 	size := int64(len(r.contents(path)))
-	loseIndex := rng.IntN(2) == 0
 	switch rng.IntN(6) {
 	case 0:
 		must(r.t, r.disk.Truncate(path, rng.Int64N(size)))
 	case 1:
 		must(r.t, r.disk.FS().Remove(path))
-		// Only the index knows of the newest log.
-		loseIndex = loseIndex && path != logs[len(logs)-1]
 	case 2, 3: // Headers start blocks.
 		must(r.t, r.disk.FlipBit(path, rng.Int64N(size/vfs.BlockSize)*vfs.BlockSize*8+rng.Int64N(64*8)))
 	default:
 		must(r.t, r.disk.FlipBit(path, rng.Int64N(size*8)))
 	}
-	if loseIndex {
+	if rng.IntN(2) == 0 {
 		r.index = index.NewMemory()
+	}
+}
+
+func TestAnyFileLostWithTheIndexIsNoticed(t *testing.T) {
+	for victim, more := 0, true; more; victim++ {
+		run(t, func(t *testing.T, r *rig) {
+			r.opts.JournalFileSize, r.opts.EntryLogSize = 16<<10, 16<<10
+			r.open()
+			write(t, r.Bookie, 1, 0, 199)
+			settle()
+			write(t, r.Bookie, 1, 200, 239)
+			r.crash()
+			files := append(r.files("/j0", ".journal"), r.files("/l0", ".log")...)
+			lost := files // At last, all of them.
+			if more = victim < len(files); more {
+				lost = files[victim : victim+1]
+			}
+			for _, path := range lost {
+				must(t, r.disk.FS().Remove(path))
+			}
+			r.index = index.NewMemory()
+			r.open()
+			if err := readAll(t, r.Bookie, 1, 0, 239); err != nil && !errors.Is(err, bookiewire.ErrDamaged) {
+				t.Fatalf("without %s: %v", lost, err)
+			}
+		})
 	}
 }
 

@@ -59,6 +59,12 @@ func (b *Bookie) startJournals() error {
 	if err != nil {
 		return err
 	}
+	if b.archive.marks == nil && b.opts.Cookie != nil {
+		// The first start made a checkpoint before the cluster got its cookie.
+		if err := b.enterLimbo(fmt.Errorf("the bookie's checkpoints are missing from %s", b.opts.LedgerDirs[0])); err != nil {
+			return err
+		}
+	}
 	var ends []journal.Position
 	for i, mark := range marks {
 		opts := b.journalOptions(i)
@@ -66,8 +72,10 @@ func (b *Bookie) startJournals() error {
 		if err != nil {
 			return err
 		}
-		if err := b.assess(opts.Dir, replayed); err != nil {
-			return err
+		if replayed.Damage != nil {
+			if err := b.enterLimbo(replayed.Damage); err != nil {
+				return err
+			}
 		}
 		j, end, err := journal.Start(opts, replayed)
 		if err != nil {
@@ -105,15 +113,7 @@ func (b *Bookie) replay(records []journal.Record) error {
 	return nil
 }
 
-// assess enters limbo if a journal may have lost records.
-func (b *Bookie) assess(dir string, replayed journal.Replayed) error {
-	damage := replayed.Damage
-	if damage == nil && replayed.Empty && b.opts.Cookie != nil {
-		damage = fmt.Errorf("journal directory %s has lost all its files", dir)
-	}
-	if damage == nil {
-		return nil
-	}
+func (b *Bookie) enterLimbo(damage error) error {
 	bound, err := b.limboBound(damage)
 	if err == nil {
 		b.state.limboBelow, b.stateChanged = max(b.state.limboBelow, bound), true

@@ -15,8 +15,7 @@ type limboFunc func(damage error) (int64, error)
 // the damage.
 func (a *archive) recover(limbo limboFunc) error {
 	logs, limboBefore := a.logs.Logs(), a.state.limboBelow
-	rebuilding := a.marks == nil && len(logs) > 0
-	if rebuilding {
+	if a.marks == nil && len(logs) > 0 {
 		a.opts.Logger.Warn("rebuilding the bookie's index from its entry logs", "logs", len(logs))
 	}
 	for _, log := range logs {
@@ -41,10 +40,8 @@ func (a *archive) recover(limbo limboFunc) error {
 	if !a.state.retired.IsEmpty() {
 		a.lastLog = max(a.lastLog, a.state.retired.Maximum())
 	}
-	if rebuilding {
-		if err := a.findMissing(limbo); err != nil {
-			return err
-		}
+	if err := a.findMissing(limbo); err != nil {
+		return err
 	}
 	if a.state.limboBelow == limboBefore {
 		return nil
@@ -80,11 +77,16 @@ func (a *archive) catchUp(log uint64, limbo limboFunc) error {
 		}
 		next.limboBelow = max(next.limboBelow, bound)
 	}
-	return a.commit(&change{add: found.Runs, sizes: map[uint64]int64{log: found.Size}, state: &next})
+	return a.commit(&change{add: found.Runs, sizes: map[uint64]int64{log: found.Size}, state: &next, marks: found.Marks})
 }
 
-// findMissing relies on log ids having no gaps: each is present or retired.
+// findMissing relies on log ids having no gaps: each is indexed or retired. The
+// loss of the newest log leaves older marks instead, which the journals either
+// make good or report.
 func (a *archive) findMissing(limbo limboFunc) error {
+	if uint64(len(a.accounts))+a.state.retired.GetCardinality() == a.lastLog {
+		return nil
+	}
 	for log := uint64(1); log < a.lastLog; log++ {
 		if _, known := a.accounts[log]; known || a.state.retired.Contains(log) {
 			continue

@@ -38,6 +38,7 @@ const (
 	kindRun     = 1
 	kindState   = 2
 	kindPadding = 3
+	kindMarks   = 4
 )
 
 // ErrNewerFormat means that a log was written by a later version.
@@ -75,8 +76,8 @@ func parseFileHeader(b []byte, salt, log uint64) (size int64, ok bool, err error
 	return int64(binary.BigEndian.Uint64(b[20:])), ok, nil
 }
 
-// record is a record's header. Only a run uses the ids, and only a state the
-// sum, since entries carry their own.
+// record is a record's header. Only a run uses the ids, and only a state or
+// marks the sum, since entries carry their own.
 type record struct {
 	Run
 	kind    byte

@@ -72,9 +72,9 @@ type Scanned struct {
 	// Size is the offset at which the scan ended.
 	Size int64
 	Runs []Run
-	// State is the last one that was appended, if any.
-	State []byte
-	// Damage, if not nil, says why runs or a state may be missing.
+	// State and Marks are the last that were appended, if any.
+	State, Marks []byte
+	// Damage, if not nil, says why records may be missing.
 	Damage error
 }
 
@@ -169,18 +169,26 @@ func (s *scanner) step(offset int64) (next int64, err error) {
 	case kindRun:
 		s.Runs = append(s.Runs, r.Run)
 	case kindState:
-		state, err := s.read(offset+recordHeaderSize, r.Size-recordHeaderSize)
-		if err != nil {
-			return 0, err
-		}
-		if crc32.Checksum(state, castagnoli) == r.bodySum {
-			s.State = state
-		} else {
-			s.damaged(offset)
-		}
+		err = s.readOpaque(r, &s.State)
+	case kindMarks:
+		err = s.readOpaque(r, &s.Marks)
 	case kindPadding:
 	default:
 		return 0, fmt.Errorf("%w: it has a record of kind %d; run the newer geminga that wrote it", ErrNewerFormat, r.kind)
 	}
-	return offset + r.Size, nil
+	return offset + r.Size, err
+}
+
+// readOpaque stores a record's body in into, if it is intact.
+func (s *scanner) readOpaque(r record, into *[]byte) error {
+	body, err := s.read(r.Offset+recordHeaderSize, r.Size-recordHeaderSize)
+	if err != nil {
+		return err
+	}
+	if crc32.Checksum(body, castagnoli) == r.bodySum {
+		*into = body
+	} else {
+		s.damaged(r.Offset)
+	}
+	return nil
 }

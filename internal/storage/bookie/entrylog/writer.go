@@ -55,11 +55,16 @@ func (w *Writer) AppendRun(entries []bookiewire.Entry) (run Run, rest []bookiewi
 	return run, entries[n:]
 }
 
-// AppendState appends bytes that Scan hands back.
-func (w *Writer) AppendState(state []byte) {
-	size := int64(recordHeaderSize + len(state))
-	w.begin(record{kind: kindState, Run: Run{Size: size}, bodySum: crc32.Checksum(state, castagnoli)})
-	w.put(state)
+// AppendState appends bytes that Scan hands back as Scanned.State.
+func (w *Writer) AppendState(state []byte) { w.appendOpaque(kindState, state) }
+
+// AppendMarks appends bytes that Scan hands back as Scanned.Marks.
+func (w *Writer) AppendMarks(marks []byte) { w.appendOpaque(kindMarks, marks) }
+
+func (w *Writer) appendOpaque(kind byte, body []byte) {
+	size := int64(recordHeaderSize + len(body))
+	w.begin(record{kind: kind, Run: Run{Size: size}, bodySum: crc32.Checksum(body, castagnoli)})
+	w.put(body)
 }
 
 // Commit makes all that was appended durable.

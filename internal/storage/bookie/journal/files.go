@@ -52,9 +52,7 @@ type pool struct {
 	fs  vfs.FS
 	dir string
 
-	// turn is held to use the fields below, and across the directory changes
-	// that follow. Spares go one by one, oldest first, so the files that remain
-	// have no gap for a replay without a mark to take as a loss.
+	// turn is held to use the fields below. It is no mutex, since it spans I/O.
 	turn chan struct{}
 	// ids lists the files on disk, rising. Those below released are spares.
 	ids      []uint64
@@ -94,24 +92,21 @@ func (p *pool) recycle(id uint64) error {
 		return err
 	}
 	p.ids = append(p.ids[1:], id)
-	return p.fs.SyncDir(p.dir)
+	return nil
 }
 
 func (p *pool) hasSpares(n int) bool { return len(p.ids) >= n && p.ids[n-1] < p.released }
 
-// release makes spares of the files below id, and removes all but keep of them.
-func (p *pool) release(id uint64, keep int) error {
+// release makes spares of the files below id, and removes the surplus.
+func (p *pool) release(id uint64) error {
 	p.turn <- struct{}{}
 	defer func() { <-p.turn }()
 	p.released = id
-	for p.hasSpares(keep + 1) {
+	for p.hasSpares(maxSpares + 1) {
 		if err := p.fs.Remove(fileName(p.dir, p.ids[0])); err != nil {
 			return err
 		}
 		p.ids = p.ids[1:]
-		if err := p.fs.SyncDir(p.dir); err != nil {
-			return err
-		}
 	}
 	return nil
 }

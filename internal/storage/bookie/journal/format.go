@@ -42,7 +42,7 @@ type Record struct {
 
 func (r *Record) size() int { return recordHeaderSize + entrycodec.Size(r.Entries) }
 
-// Position is the place of the next batch. The zero value means unknown.
+// Position is the place of the next batch.
 type Position struct {
 	File   uint64
 	Offset int64

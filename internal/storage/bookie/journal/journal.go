@@ -45,10 +45,8 @@ type Options struct {
 type Journal struct {
 	opts Options
 	pool *pool
-	// oldest is the first file that is fit for reuse.
-	oldest uint64
-	done   chan struct{}
-	err    error // Set before done closes.
+	done chan struct{}
+	err  error // Set before done closes.
 
 	mu      sync.Mutex
 	wake    sync.Cond
@@ -75,7 +73,6 @@ func Start(opts Options, replayed Replayed) (*Journal, Position, error) {
 		}
 		// Skipping an id keeps the new file from passing for a missing one.
 		pos.File, pos.Offset = pos.File+2, 0
-		j.oldest = pos.File
 	}
 	f, err := j.pool.prepare(pos.File, min(firstFileSize, opts.FileSize))
 	if err != nil {
@@ -97,10 +94,7 @@ func (j *Journal) Append(r Record) {
 
 // Release gives up the files before a mark, which must be durable.
 func (j *Journal) Release(mark Position) error {
-	if err := j.pool.release(min(j.oldest, mark.File), 0); err != nil {
-		return err
-	}
-	return j.pool.release(mark.File, maxSpares)
+	return j.pool.release(mark.File)
 }
 
 // Close commits what is queued, seals the journal and stops it.

@@ -16,15 +16,13 @@ const scanWindow = 256 << 10
 type Replayed struct {
 	// Damage, if not nil, says why synced records may be missing.
 	Damage error
-	// Empty means that the directory has no journal file.
-	Empty bool
 
 	end   Position
 	files []uint64
 }
 
 // Replay passes apply every intact batch from a mark on, in order, including
-// those beyond any damage. With the zero mark it starts at the oldest file.
+// those beyond any damage. The zero mark is the start of a new journal.
 // It changes nothing on disk.
 //
 // A batch is written only once the one before is synced. So a bad batch with
@@ -39,13 +37,11 @@ func Replay(opts Options, mark Position, apply func([]Record) error) (Replayed, 
 		return Replayed{}, err
 	}
 	r := replayer{opts: opts, apply: apply, window: make([]byte, scanWindow)}
-	r.Replayed = Replayed{Empty: len(ids) == 0, end: mark, files: ids}
+	r.Replayed = Replayed{end: mark, files: ids}
 	if mark.File == 0 {
-		if r.Empty {
-			r.end = Position{File: 1}
+		if r.end = (Position{File: 1}); len(ids) == 0 {
 			return r.Replayed, nil
 		}
-		r.end, r.anySeq = Position{File: ids[0]}, true
 	}
 	for _, id := range ids {
 		if id < r.end.File {
@@ -63,9 +59,8 @@ func Replay(opts Options, mark Position, apply func([]Record) error) (Replayed, 
 
 type replayer struct {
 	Replayed
-	opts   Options
-	apply  func([]Record) error
-	anySeq bool
+	opts  Options
+	apply func([]Record) error
 
 	// window holds the bytes of the current file from windowStart to windowEnd.
 	window                 []byte
@@ -124,7 +119,7 @@ func (r *replayer) replayBatch(f vfs.File, id uint64, off, size int64) (bool, er
 	if !ok || h.file != id || h.offset != off {
 		return false, err
 	}
-	if id != r.end.File || off != r.end.Offset || h.seq != r.end.Seq && !r.anySeq {
+	if id != r.end.File || off != r.end.Offset || h.seq != r.end.Seq {
 		r.damaged(fmt.Sprintf("has lost a synced batch at offset %d", r.end.Offset))
 	}
 	if off+int64(vfs.AlignUp(headerSize+h.bodySize)) > size {
@@ -143,6 +138,6 @@ func (r *replayer) replayBatch(f vfs.File, id uint64, off, size int64) (bool, er
 	if err != nil {
 		return false, err
 	}
-	r.end, r.anySeq = h.next(), false
+	r.end = h.next()
 	return true, r.apply(records)
 }
