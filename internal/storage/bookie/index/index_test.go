@@ -103,3 +103,19 @@ func TestDamagedTableIsAnErrorNotAnEmptyAnswer(t *testing.T) {
 		t.Fatal("the damage went unnoticed")
 	}
 }
+
+// Pebble stalls writes for good if its compactions are never scheduled.
+func TestPebbleCompactsWithoutATicker(t *testing.T) {
+	x, err := Pebble(slog.New(slog.DiscardHandler))(t.TempDir())
+	must(t, err)
+	db := x.(*pebbleIndex).db
+	for i := range int64(40) {
+		must(t, x.Commit(Batch{Add: []entrylog.Run{{Ledger: 1, Last: i, Log: 1, Offset: i}}}))
+		must(t, db.Flush())
+	}
+	compactions := db.Metrics().Compact.Count
+	must(t, x.Close())
+	if compactions == 0 {
+		t.Fatal("no compaction ran")
+	}
+}

@@ -32,7 +32,7 @@ var errMalformed = errors.New("the index holds a malformed record")
 func Pebble(logger *slog.Logger) Opener {
 	return func(dir string) (_ Index, err error) {
 		defer recoverFatal(&err)
-		db, err := pebble.Open(dir, &pebble.Options{
+		opts := &pebble.Options{
 			// Left unset, it would be wrapped in a monitor that wakes periodically.
 			FS:                 vfs.Default,
 			FormatMajorVersion: pebble.FormatWALSyncChunks,
@@ -46,7 +46,12 @@ func Pebble(logger *slog.Logger) Opener {
 						"dir", dir, "file", info.Path)
 				},
 			},
-		})
+		}
+		// The default scheduler wakes ten times a second, only to see whether the
+		// limit on compactions has changed. Ours is fixed.
+		opts.CompactionConcurrencyRange = func() (int, int) { return 1, 1 }
+		opts.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
+		db, err := pebble.Open(dir, opts)
 		if err != nil {
 			return nil, err
 		}
