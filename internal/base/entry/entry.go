@@ -14,10 +14,6 @@ import (
 // HeaderSize is the room that precedes the producer's bytes.
 const HeaderSize = 32
 
-// MaxMessages is the largest batch. It bounds what one entry can cost a
-// consumer in permits, and a cursor in bits.
-const MaxMessages = 1 << 20
-
 const version = 1
 
 // Offsets in the header. Numbers are big-endian.

@@ -73,6 +73,9 @@ func (s *shared) deal(log Log, now time.Time) Need {
 		ordinal := min(s.waiting(), s.next)
 		e := log.Peek(ordinal)
 		if e == nil {
+			if turnLeft == entriesPerTurn {
+				s.turn-- // c has had nothing yet, and keeps its turn.
+			}
 			return s.read(ordinal)
 		}
 		if !s.delay(ordinal, e, 0, now) {

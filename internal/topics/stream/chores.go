@@ -18,14 +18,16 @@ const originKey = "origin"
 // retention. They are gone for readers at once, so that no subscription can
 // start in one while its deletion is being recorded.
 func (s *Stream) Trim(hold int64, retention policy.Retention, now time.Time) {
-	newer, n := s.BytesFrom(0), 0
+	n := 0
 	for _, g := range s.segments {
-		newer -= g.bytes
 		age := max(0, now.Sub(time.UnixMilli(g.end.brokerTime)))
-		if !g.recorded || g.end.ordinal > hold || retention.Keeps(age, newer) {
+		if !g.recorded || g.end.ordinal > hold || retention.Keeps(age, s.bytes-g.bytes) {
 			break
 		}
-		n++
+		n, s.bytes = n+1, s.bytes-g.bytes
+	}
+	if n == 0 {
+		return
 	}
 	s.trimmed = append(s.trimmed, s.segments[:n]...)
 	s.segments = slices.Delete(s.segments, 0, n)

@@ -61,7 +61,7 @@ func (s *Stream) loadSegment(ctx context.Context, kv meta.KV) error {
 		err = g.measure(ctx)
 		s.sealed = append(s.sealed, g)
 	}
-	s.segments, s.end = append(s.segments, g), g.end
+	s.segments, s.end, s.bytes = append(s.segments, g), g.end, s.bytes+g.bytes
 	return err
 }
 

@@ -32,6 +32,7 @@ type Stream struct {
 	rollover policy.Rollover
 
 	segments   []*segment // Oldest first. Only the last may be empty.
+	bytes      int64      // Of all segments.
 	end        mark       // After the last confirmed entry.
 	accepted   mark       // After the last entry appended.
 	sent       int64      // The first entry not yet given to a ledger.
@@ -69,6 +70,9 @@ func (s *Stream) First() int64 {
 
 // End is one past the last entry that readers may see.
 func (s *Stream) End() int64 { return s.end.ordinal }
+
+// Bytes is the size of the entries from First up to End.
+func (s *Stream) Bytes() int64 { return s.bytes }
 
 // Open asks for a ledger to write to. The channel is closed once there is one.
 func (s *Stream) Open() <-chan struct{} {
@@ -195,7 +199,7 @@ func (h *head) Confirmed(through int64) {
 		g.extend(ordinal, e)
 		g.bytes += int64(len(e))
 	}
-	s.end = g.end
+	s.end, s.bytes = g.end, s.bytes+g.bytes-before
 	s.memory.cached.Add(g.bytes - before)
 }
 

@@ -88,7 +88,7 @@ func (c *Consumer) Stats() (stats SubscriptionStats, err error) {
 
 func (t *Topic) stats(now time.Time) Stats {
 	stats := Stats{
-		In: t.in.read(now), StorageBytes: t.stream.BytesFrom(0),
+		In: t.in.read(now), StorageBytes: t.stream.Bytes(),
 		Segments: t.stream.Segments(), LastConfirmed: t.stream.Before(t.stream.End()),
 	}
 	for _, producerName := range slices.Sorted(maps.Keys(t.producers)) {

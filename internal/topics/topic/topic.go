@@ -102,7 +102,7 @@ func Load(ctx context.Context, topic name.Topic, policies policy.Policies, host 
 	}
 	now := time.Now()
 	t.in.start(now)
-	t.startUpkeep(now)
+	t.upkeep = upkeep{lastProducer: now, lastConsumer: now, fresh: true}
 	host.Loop.EndOfTurn = t.endOfTurn
 	host.Loop.Post(func() {}) // Records what recovery found.
 	return t, nil

@@ -17,18 +17,9 @@ const (
 type upkeep struct {
 	// When the last producer, and the last durable consumer, left.
 	lastProducer, lastConsumer time.Time
-	// kept is the end of an oldest segment that no subscription needs, and
-	// that stays anyway. It is not weighed again until Maintain.
-	kept int64
-}
-
-func (t *Topic) startUpkeep(now time.Time) {
-	t.lastProducer, t.lastConsumer = now, now
-	// A topic without subscriptions is often loaded for its first, which should
-	// find the messages still there.
-	if len(t.subscriptions) == 0 {
-		t.kept, _ = t.stream.Oldest()
-	}
+	// fresh lasts from the load until Maintain. A topic with no subscription is
+	// often loaded for its first, which should find the messages still there.
+	fresh bool
 }
 
 // Maintain does what only the passing of time calls for: it rolls over and
@@ -40,7 +31,7 @@ func (t *Topic) Maintain() {
 			return
 		}
 		now := time.Now()
-		t.kept = 0
+		t.fresh = false
 		if len(t.producers) == 0 && now.Sub(t.lastProducer) >= idleLedgerAge {
 			t.stream.Release()
 		}
@@ -61,7 +52,7 @@ func (t *Topic) Maintain() {
 // trim cuts the log behind the durable position of every subscription.
 func (t *Topic) trim(now time.Time) {
 	oldest, closed := t.stream.Oldest()
-	if !closed || oldest == t.kept || !t.serving() {
+	if !closed || !t.serving() || t.fresh && len(t.subscriptions) == 0 {
 		return
 	}
 	hold := int64(math.MaxInt64)
@@ -75,7 +66,4 @@ func (t *Topic) trim(now time.Time) {
 		hold = min(hold, t.pending[0].end-int64(len(t.pending[0].publication.Entries())))
 	}
 	t.stream.Trim(hold, t.policies.Retention, now)
-	if oldest, closed := t.stream.Oldest(); closed && oldest <= hold {
-		t.kept = oldest
-	}
 }

@@ -1,0 +1,90 @@
+package broker_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"geminga/internal/base/meta"
+	"geminga/internal/base/meta/memstore"
+	"geminga/internal/topics/dispatch"
+	"geminga/internal/topics/topic"
+)
+
+func TestUnloadFinishesTheSendsUnderWay(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		c, p := r.subscribe("s"), r.producer()
+		r.disk.SetFault(slowSyncs(time.Millisecond))
+		p.publish(25)
+		r.must(r.Unload(t.Context(), topicName))
+		receipts := p.take()
+		if len(receipts) != 25 || !p.wasDropped() || !c.wasDropped() {
+			t.Fatalf("%d receipts, or a client was not told to reconnect", len(receipts))
+		}
+		r.expect(r.subscribe("s"), receipts)
+	})
+}
+
+func TestOnlyADeadClientLosesItsPlace(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		p, err := r.tryProducer(r.topic(), "p")
+		r.must(err)
+		c, err := r.trySubscribe(r.topic(), "s", true, dispatch.Exclusive)
+		r.must(err)
+		for _, dead := range []bool{false, true} {
+			p.dead, c.dead = dead, dead
+			_, producerErr := r.tryProducer(r.topic(), "p")
+			_, consumerErr := r.trySubscribe(r.topic(), "s", true, dispatch.Exclusive)
+			if errors.Is(producerErr, topic.ErrProducerBusy) == dead || errors.Is(consumerErr, dispatch.ErrBusy) == dead {
+				t.Fatalf("with dead %v, got %v and %v", dead, producerErr, consumerErr)
+			}
+		}
+		if totals := r.Totals(); totals.Producers != 1 || totals.Consumers != 1 {
+			t.Fatalf("left with %+v", totals)
+		}
+	})
+}
+
+func TestAFailedLoadIsNotRemembered(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.subscribe("s")
+		sent := r.producer().publish(15)
+		r.restart()
+		r.store.SetFault(func(call memstore.Call) memstore.Fault { return memstore.Fault{Drop: call.Writes("ledgers/")} })
+		if _, err := r.Topic(t.Context(), topicName, false); !errors.Is(err, meta.ErrUnavailable) {
+			t.Fatalf("got %v", err)
+		}
+		r.store.SetFault(nil)
+		r.expect(r.subscribe("s"), sent)
+	})
+}
+
+func TestDeletionLeavesNothingEvenAcrossACrash(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.subscribe("s")
+		p := r.producer()
+		p.publish(25)
+		if err := r.DeleteTopic(t.Context(), topicName, false); !errors.Is(err, topic.ErrInUse) || p.wasDropped() {
+			t.Fatalf("deleting a topic in use gave %v", err)
+		}
+		r.store.SetFault(func(call memstore.Call) memstore.Fault {
+			return memstore.Fault{Drop: call.Kind == memstore.List && len(call.Key) > 0 && call.Key[0] == 'p'}
+		})
+		r.must(r.DeleteTopic(t.Context(), topicName, true))
+		r.crash(nil)
+		r.store.SetFault(nil)
+		if len(r.keys("partitions/")) == 0 {
+			t.Fatal("the crash came too late to test anything")
+		}
+		r.start()
+		time.Sleep(time.Minute)
+		if left := append(r.keys("partitions/"), r.keys("ledgers/")...); len(left) > 0 || r.bookie.Stats().LiveBytes != 0 {
+			t.Fatalf("left %v, and %+v", left, r.bookie.Stats())
+		}
+		r.expect(r.subscribe("s"), nil)
+	})
+}
