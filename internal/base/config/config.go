@@ -56,6 +56,15 @@ type Settings struct {
 	JournalDirs []string // Relative to the data directory, unless absolute.
 	LedgerDirs  []string // Likewise.
 
+	JournalFileSize     int64
+	JournalGroupWait    time.Duration
+	EntryLogSize        int64
+	FlushInterval       time.Duration
+	WriteCacheSize      int64
+	ReadCacheSize       int64
+	CompactionThreshold float64
+	DiskUsageThreshold  float64
+
 	LogLevel  slog.Level
 	Profiling bool
 }
@@ -70,3 +79,6 @@ func Default() Settings {
 	}
 	return s
 }
+
+// DefaultText returns a setting's default as a user would write it.
+func DefaultText(name string) string { return byKey[fold(name)].fallback }

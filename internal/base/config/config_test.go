@@ -52,7 +52,7 @@ func TestNoTwoSettingsShareAField(t *testing.T) {
 	owner := map[int]string{}
 	for _, def := range settings() {
 		var s Settings
-		for _, text := range []string{"1", "1024", "true", "partitioned", "error", "0.5"} {
+		for _, text := range []string{"1", "1048576", "true", "partitioned", "error", "0.5"} {
 			if def.value.set(&s, text) == nil {
 				break
 			}
@@ -126,6 +126,7 @@ func TestRefusalsAreOneLineThatNamesTheSource(t *testing.T) {
 	for line, want := range map[string]string{
 		"maxMessageSize=5MB":                           `is "5MB", but must be a whole number of bytes`,
 		"maxMessageSize=99999999999999999999":          "must be a whole number",
+		"diskUsageThreshold=NaN":                       "above 0 and at most 1",
 		"webServicePort=65536":                         "from 0 to 65535",
 		"webServicePort=80 # web":                      "a comment needs a line of its own",
 		"ledgerDirectories=/a # big disk":              "a comment needs a line of its own",

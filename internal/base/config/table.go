@@ -163,6 +163,38 @@ var table = []section{
 		name: "ledgerDirectories", fallback: "ledgers",
 		value: directories(func(s *Settings) *[]string { return &s.LedgerDirs }),
 		help:  "Where entry logs and their index go. A relative path starts at the data directory.",
+	}, {
+		name: "journalMaxSizeMB", fallback: "16",
+		value: number(func(s *Settings) *int64 { return &s.JournalFileSize }, megabytes, 1, 16<<10),
+		help:  "The size of one journal file.",
+	}, {
+		name: "journalMaxGroupWaitMSec", fallback: "0",
+		value: number(func(s *Settings) *time.Duration { return &s.JournalGroupWait }, milliseconds, 0, 1000),
+		help:  "Under sustained load, how long a write may wait to share a sync. A lone message never waits.",
+	}, {
+		name: "logSizeLimit", fallback: "268435456",
+		value: number(func(s *Settings) *int64 { return &s.EntryLogSize }, inBytes, 64<<10, 2<<30),
+		help:  "The size at which the bookie starts a new entry log.",
+	}, {
+		name: "flushInterval", fallback: "10000",
+		value: number(func(s *Settings) *time.Duration { return &s.FlushInterval }, milliseconds, 1, maxCount),
+		help:  "The longest that a synced entry stays only in the journal, and that a deleted ledger keeps its space.",
+	}, {
+		name: "dbStorage_writeCacheMaxSizeMb", fallback: "64",
+		value: number(func(s *Settings) *int64 { return &s.WriteCacheSize }, megabytes, 1, maxMegabytes),
+		help:  "Memory for entries on their way from the journal to the entry logs.",
+	}, {
+		name: "dbStorage_readAheadCacheMaxSizeMb", fallback: "32",
+		value: number(func(s *Settings) *int64 { return &s.ReadCacheSize }, megabytes, 1, maxMegabytes),
+		help:  "Memory for entries that are read ahead from the entry logs.",
+	}, {
+		name: "majorCompactionThreshold", fallback: "0.3",
+		value: fraction(func(s *Settings) *float64 { return &s.CompactionThreshold }),
+		help:  "An entry log is rewritten when less than this share of it is still needed.",
+	}, {
+		name: "diskUsageThreshold", fallback: "1",
+		value: fraction(func(s *Settings) *float64 { return &s.DiskUsageThreshold }),
+		help:  "Messages are refused once this share of a disk is used. At least 512 MiB is kept from them in any case, so that consumers can drain a full disk.",
 	}}},
 
 	{"Diagnostics", []setting{{

@@ -63,6 +63,13 @@ func number[T ~int | ~int64](field func(*Settings) *T, u unit, lowest, highest i
 	})
 }
 
+func fraction(field func(*Settings) *float64) value {
+	return typed(field, "a number above 0 and at most 1", func(text string) (float64, bool) {
+		f, err := strconv.ParseFloat(strings.TrimSuffix(text, "f"), 64) // Java may write 0.95f.
+		return f, err == nil && 0 < f && f <= 1
+	})
+}
+
 func boolean(field func(*Settings) *bool) value {
 	return typed(field, "true or false", func(text string) (bool, bool) {
 		on := strings.EqualFold(text, "true")

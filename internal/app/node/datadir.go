@@ -1,0 +1,195 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"geminga/internal/base/vfs"
+)
+
+const (
+	// formatFile marks a directory as ours. It is durable before anything
+	// else is written there, so its absence proves that we never used one.
+	formatFile     = "FORMAT"
+	formatTempFile = "FORMAT.tmp"
+	formatPrefix   = "geminga data format "
+	formatVersion  = 1
+	maxFormatSize  = 4096
+
+	metaDir = "meta"
+)
+
+// clutter is what an empty disk or a checkout may hold without being in use.
+var clutter = []string{formatTempFile, "lost+found", ".DS_Store", ".gitignore", ".gitkeep", ".keep"}
+
+// dataDir is a node's directory, and the bookie's, which may lie elsewhere.
+type dataDir struct {
+	fs      vfs.FS
+	path    string
+	journal []string
+	ledgers []string
+}
+
+func newDataDir(fsys vfs.FS, path string, journal, ledgers []string) (dataDir, error) {
+	if path == "" {
+		return dataDir{}, errors.New("the data directory's name is empty; give one with --data-dir")
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return dataDir{}, fmt.Errorf("find the data directory: %w", err)
+	}
+	d := dataDir{fs: fsys, path: path}
+	d.journal, d.ledgers = d.resolve(journal), d.resolve(ledgers)
+	return d, nil
+}
+
+func (d dataDir) resolve(dirs []string) []string {
+	resolved := make([]string, len(dirs))
+	for i, dir := range dirs {
+		if resolved[i] = filepath.Clean(dir); !filepath.IsAbs(dir) {
+			resolved[i] = d.join(dir)
+		}
+	}
+	return resolved
+}
+
+func (d dataDir) join(name string) string { return filepath.Join(d.path, name) }
+
+func (d dataDir) bookieDirs() []string { return slices.Concat(d.journal, d.ledgers) }
+
+// open locks the directory, creating it if need be. It changes nothing in a
+// directory that it refuses.
+func (d dataDir) open() (io.Closer, error) {
+	if err := d.checkBookieDirs(); err != nil {
+		return nil, err
+	}
+	if err := d.fs.MkdirAll(d.path); err != nil {
+		return nil, d.unusable(err)
+	}
+	lock, err := d.fs.Lock(d.path)
+	if errors.Is(err, vfs.ErrLocked) {
+		return nil, fmt.Errorf("the data directory %q is locked by another geminga; stop that one, or choose another with --data-dir", d.path)
+	} else if err != nil {
+		return nil, d.unusable(err)
+	}
+	if err := d.checkOrFormat(); err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return lock, nil
+}
+
+// checkBookieDirs finds mistakes in the settings before anything is created.
+func (d dataDir) checkBookieDirs() error {
+	const remedy = "correct journalDirectories or ledgerDirectories"
+	dirs := d.bookieDirs()
+	for i, dir := range dirs {
+		if contains(dir, d.path) || contains(d.join(metaDir), dir) || slices.Contains(dirs[:i], dir) {
+			return fmt.Errorf("the directory %q already has another use; %s", dir, remedy)
+		}
+		if contains(d.path, dir) {
+			continue // Its faults are the data directory's.
+		}
+		if _, err := d.fs.List(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("cannot use the directory %q: %w; %s", dir, withoutPath(err), remedy)
+		}
+	}
+	return nil
+}
+
+func (d dataDir) checkOrFormat() error {
+	names, err := d.fs.List(d.path)
+	if err != nil {
+		return d.unusable(err)
+	}
+	if slices.Contains(names, formatFile) {
+		return d.checkFormat()
+	}
+	for _, name := range names {
+		// A bookie's disk may be mounted here before the first start.
+		leadsToBookie := slices.ContainsFunc(d.bookieDirs(), func(dir string) bool { return contains(d.join(name), dir) })
+		if !leadsToBookie && !slices.Contains(clutter, name) {
+			return fmt.Errorf("%q is not a geminga data directory: it holds %q and no %s file; choose an empty or new one with --data-dir",
+				d.path, name, formatFile)
+		}
+	}
+	if err := d.writeFormat(); err != nil {
+		return d.unusable(err)
+	}
+	return nil
+}
+
+func (d dataDir) checkFormat() error {
+	line, err := d.readFormat()
+	if err != nil {
+		return d.unusable(err)
+	}
+	digits, ours := strings.CutPrefix(line, formatPrefix)
+	version, err := strconv.Atoi(digits)
+	if !ours || err != nil || version < 1 {
+		return fmt.Errorf("%q is not a geminga data directory, or its %s file is damaged; restore the file, or choose another with --data-dir",
+			d.path, formatFile)
+	}
+	if version > formatVersion {
+		return fmt.Errorf("the data directory %q has format %d, and this geminga reads format %d; run a newer geminga",
+			d.path, version, formatVersion)
+	}
+	return nil
+}
+
+// readFormat returns the format file's first line. Opening it for writing
+// finds a read-only directory without changing it.
+func (d dataDir) readFormat() (string, error) {
+	f, err := d.fs.Open(d.join(formatFile), vfs.Write)
+	if err != nil {
+		return "", err
+	}
+	text, err := io.ReadAll(io.NewSectionReader(f, 0, maxFormatSize))
+	line, _, _ := strings.Cut(string(text), "\n")
+	return strings.TrimSpace(line), errors.Join(err, f.Close())
+}
+
+func (d dataDir) writeFormat() error {
+	temp := d.join(formatTempFile)
+	if err := d.fs.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	f, err := d.fs.Open(temp, vfs.Write|vfs.Create)
+	if err != nil {
+		return err
+	}
+	if _, err = f.WriteAt(fmt.Appendf(nil, "%s%d\n", formatPrefix, formatVersion), 0); err == nil {
+		err = f.Sync()
+	}
+	if err := errors.Join(err, f.Close()); err != nil {
+		return err
+	}
+	if err := d.fs.Rename(temp, d.join(formatFile)); err != nil {
+		return err
+	}
+	return d.fs.SyncDir(d.path)
+}
+
+func (d dataDir) unusable(err error) error {
+	return fmt.Errorf("cannot write to the data directory %q: %w; check its permissions and free space, or choose another with --data-dir",
+		d.path, withoutPath(err))
+}
+
+// withoutPath drops an error's own unquoted copy of a path.
+func withoutPath(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}
+
+// contains reports whether path is dir or lies under it.
+func contains(dir, path string) bool {
+	relative, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(relative)
+}

@@ -1,0 +1,95 @@
+package node
+
+import (
+	"bytes"
+	"io"
+	"net"
+	"sync"
+	"time"
+)
+
+// sharedPort lets the HTTP port speak the Pulsar protocol too. A client that
+// came through a port mapping cannot be told the mapped Pulsar port, so HTTP
+// lookup sends it back to the one port that is known to work.
+//
+// The protocol is decided in a connection's first Read, on the HTTP server's
+// goroutine and under its header timeout, so a silent client delays nobody.
+type sharedPort struct {
+	net.Listener
+	// servePulsar takes over a connection, with the bytes already read from it.
+	// It does not block.
+	servePulsar func(conn net.Conn, alreadyRead []byte)
+}
+
+func (p sharedPort) Accept() (net.Conn, error) {
+	conn, err := p.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return &sharedConn{Conn: conn, servePulsar: p.servePulsar}, nil
+}
+
+// sharedConn is the HTTP server's view of a connection. Once that is handed
+// over it looks ended, and nothing that the server does reaches the socket.
+type sharedConn struct {
+	net.Conn
+	servePulsar func(net.Conn, []byte)
+	decided     bool // Only Read uses it.
+
+	mu         sync.Mutex
+	handedOver bool
+}
+
+func (c *sharedConn) Read(p []byte) (int, error) {
+	if c.decided {
+		if c.handedOver { // Read is its only writer.
+			return 0, io.EOF
+		}
+		return c.Conn.Read(p)
+	}
+	n, err := c.Conn.Read(p)
+	c.decided = n > 0
+	// A Pulsar connection opens with the big-endian size of a small frame,
+	// and an HTTP request with a letter.
+	if n == 0 || p[0] != 0 {
+		return n, err
+	}
+	if err := c.Conn.SetDeadline(time.Time{}); err != nil {
+		return 0, err
+	}
+	c.mu.Lock()
+	c.handedOver = true
+	c.mu.Unlock()
+	c.servePulsar(c.Conn, bytes.Clone(p[:n]))
+	return 0, io.EOF
+}
+
+// whileOurs makes the call, unless the socket is handed over.
+func (c *sharedConn) whileOurs(call func() error) error {
+	c.mu.Lock()
+	ours := !c.handedOver
+	c.mu.Unlock()
+	if !ours {
+		return nil
+	}
+	return call()
+}
+
+func (c *sharedConn) Close() error { return c.whileOurs(c.Conn.Close) }
+
+func (c *sharedConn) SetReadDeadline(t time.Time) error {
+	return c.whileOurs(func() error { return c.Conn.SetReadDeadline(t) })
+}
+
+func (c *sharedConn) SetWriteDeadline(t time.Time) error {
+	return c.whileOurs(func() error { return c.Conn.SetWriteDeadline(t) })
+}
+
+// CloseWrite lets the server deliver its refusal of an oversized request
+// before the unread rest resets the connection.
+func (c *sharedConn) CloseWrite() error {
+	if tcp, ok := c.Conn.(*net.TCPConn); ok {
+		return c.whileOurs(tcp.CloseWrite)
+	}
+	return nil
+}

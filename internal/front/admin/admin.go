@@ -1,0 +1,188 @@
+// Package admin serves Pulsar's REST API and its HTTP lookup.
+//
+// Invariants:
+//   - A request is checked whole before it changes anything.
+//   - A route, policy or property that is not built is refused, never ignored.
+//   - Every failure is a JSON object with a reason.
+package admin
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"geminga/internal/base/bundle"
+	"geminga/internal/base/meta"
+	"geminga/internal/base/name"
+	"geminga/internal/cluster/broker"
+	"geminga/internal/topics/catalog"
+	"geminga/internal/topics/schema"
+	"geminga/internal/topics/topic"
+)
+
+const (
+	// maxRequests bounds the requests under way. Further ones get 503.
+	maxRequests = 1024
+	// requestTimeout is under the minute that Pulsar's admin clients wait.
+	requestTimeout = 50 * time.Second
+)
+
+// Broker is what the API needs of the broker that serves the topics.
+type Broker interface {
+	Lookup(ctx context.Context, t name.Topic) (broker.Owner, error)
+	PartitionCount(ctx context.Context, t name.Topic, mayCreate bool) (int, error)
+	Resolve(ctx context.Context, t name.Topic, mayCreate bool) (catalog.Resolved, error)
+	Topic(ctx context.Context, t name.Topic, mayCreate bool) (*topic.Topic, error)
+	Unload(ctx context.Context, t name.Topic) error
+	UnloadNamespace(ctx context.Context, n name.Namespace) error
+	DeleteTopic(ctx context.Context, t name.Topic, force bool) error
+	DeleteNamespace(ctx context.Context, n name.Namespace) error
+}
+
+// Options configures a Server. Every field is required.
+type Options struct {
+	Cluster string
+	// ServiceURL and WebURL are this node's own, as the broker gives them.
+	ServiceURL, WebURL string
+	// Advertised says that the operator chose the host in those URLs. If not,
+	// a client is told the host that it used itself.
+	Advertised     bool
+	DefaultBundles int
+
+	Broker  Broker
+	Catalog *catalog.Catalog
+	Schemas *schema.Registry
+	// Health returns why the node cannot do its work, or nil.
+	Health func(context.Context) error
+	Logger *slog.Logger
+}
+
+// Server handles the paths under /admin and /lookup. It must see them as they
+// were sent, so it cannot sit behind a mux that cleans paths.
+type Server struct {
+	opts  Options
+	slots chan struct{}
+}
+
+// New returns a server. It holds nothing that needs closing.
+func New(opts Options) *Server {
+	return &Server{opts: opts, slots: make(chan struct{}, maxRequests)}
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	result, err := s.handle(r)
+	status := http.StatusOK
+	if err != nil {
+		f := explain(err)
+		status, result = f.status, map[string]string{"reason": f.reason}
+		if status == http.StatusInternalServerError {
+			s.opts.Logger.Error("admin request failed", "method", r.Method, "path", r.URL.Path, "error", err)
+		}
+	} else if r.Method != http.MethodGet {
+		s.opts.Logger.Info("admin request done", "method", r.Method, "path", r.URL.Path, "client", r.RemoteAddr)
+	}
+	if err := respond(w, status, result); err != nil {
+		s.opts.Logger.Debug("cannot send an admin response", "client", r.RemoteAddr, "error", err)
+	}
+}
+
+func (s *Server) handle(r *http.Request) (any, error) {
+	// RawPath is empty if the path was sent in Go's own escaping.
+	path := cmp.Or(r.URL.RawPath, r.URL.EscapedPath())
+	handle, params := findRoute(r.Method, path)
+	if handle == nil {
+		return nil, fail(http.StatusNotImplemented, "%.20s %.200s is not supported by geminga", r.Method, path)
+	}
+	req := &request{Request: r}
+	if err := req.bind(params); err != nil {
+		return nil, err
+	}
+	select {
+	case s.slots <- struct{}{}:
+		defer func() { <-s.slots }()
+	default:
+		return nil, fail(http.StatusServiceUnavailable, "%d requests are under way already; try again", maxRequests)
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
+	defer cancel()
+	return handle(s, ctx, req)
+}
+
+// plainText is a result that is sent bare.
+type plainText string
+
+func respond(w http.ResponseWriter, status int, result any) error {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	switch result := result.(type) {
+	case nil:
+		w.WriteHeader(http.StatusNoContent)
+		return nil
+	case plainText:
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		_, err := w.Write([]byte(result))
+		return err
+	default:
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(status)
+		return json.NewEncoder(w).Encode(result)
+	}
+}
+
+// failure is an error as a client sees it.
+type failure struct {
+	status int
+	reason string
+}
+
+func (f *failure) Error() string { return f.reason }
+
+func fail(status int, format string, args ...any) *failure {
+	return &failure{status, fmt.Sprintf(format, args...)}
+}
+
+var errNoTenant = fail(http.StatusNotFound, "Tenant does not exist")
+
+// failures gives the status of the errors of lower layers; the first match
+// wins. A reason is given where clients compare it with Pulsar's.
+var failures = []struct {
+	cause error
+	failure
+}{
+	{catalog.ErrNamespaceNotFound, failure{http.StatusNotFound, "Namespace does not exist"}},
+	{catalog.ErrTenantNotFound, *errNoTenant},
+	{catalog.ErrTopicNotFound, failure{status: http.StatusNotFound}},
+	{schema.ErrNotFound, failure{http.StatusNotFound, "Schema not found"}},
+	{topic.ErrSubscriptionNotFound, failure{http.StatusNotFound, "Subscription not found"}},
+	{topic.ErrSubscriptionExists, failure{http.StatusConflict, "Subscription already exists for topic"}},
+	{topic.ErrInUse, failure{status: http.StatusPreconditionFailed}},
+	{topic.ErrNotAllowed, failure{status: http.StatusPreconditionFailed}},
+	{name.ErrInvalid, failure{status: http.StatusPreconditionFailed}},
+	{catalog.ErrPartitionName, failure{status: http.StatusPreconditionFailed}},
+	{catalog.ErrInvalid, failure{status: http.StatusPreconditionFailed}},
+	{bundle.ErrInvalid, failure{status: http.StatusBadRequest}},
+	{broker.ErrPartitioned, failure{status: http.StatusMethodNotAllowed}},
+	{catalog.ErrUnsupported, failure{status: http.StatusNotImplemented}},
+	{meta.ErrConflict, failure{status: http.StatusConflict}},
+	{meta.ErrUnavailable, failure{status: http.StatusServiceUnavailable}},
+	{broker.ErrClosed, failure{status: http.StatusServiceUnavailable}},
+	{topic.ErrClosed, failure{status: http.StatusServiceUnavailable}},
+	{context.DeadlineExceeded, failure{status: http.StatusServiceUnavailable}},
+	{context.Canceled, failure{status: http.StatusServiceUnavailable}},
+}
+
+func explain(err error) *failure {
+	if f, ok := errors.AsType[*failure](err); ok {
+		return f
+	}
+	for _, known := range failures {
+		if errors.Is(err, known.cause) {
+			return &failure{known.status, cmp.Or(known.reason, err.Error())}
+		}
+	}
+	return &failure{http.StatusInternalServerError, err.Error()}
+}

@@ -1,0 +1,152 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+
+	"geminga/internal/base/bundle"
+	"geminga/internal/base/name"
+	"geminga/internal/topics/catalog"
+)
+
+type bundlesData struct {
+	Boundaries []string `json:"boundaries"`
+	NumBundles int      `json:"numBundles"`
+}
+
+func describeRing(ring bundle.Ring) bundlesData {
+	return bundlesData{mapSlice(ring.Boundaries(), bundle.FormatBoundary), ring.Len()}
+}
+
+// ring follows Pulsar: with no count the boundaries are ignored too, and
+// otherwise they win over it.
+func (b bundlesData) ring(defaultCount int) (bundle.Ring, error) {
+	if b.NumBundles < 1 {
+		return bundle.Even(defaultCount)
+	}
+	if len(b.Boundaries) == 0 {
+		return bundle.Even(b.NumBundles)
+	}
+	boundaries := make([]uint32, len(b.Boundaries))
+	for i, text := range b.Boundaries {
+		var err error
+		if boundaries[i], err = bundle.ParseBoundary(text); err != nil {
+			return bundle.Ring{}, err
+		}
+	}
+	return bundle.FromBoundaries(boundaries)
+}
+
+// policiesOff lists the values by which clients' default documents say that a
+// policy is off, or ask for what happens anyway.
+var policiesOff = map[string][]any{
+	"deleted":                        {false},
+	"migrated":                       {false},
+	"deduplicationEnabled":           {false},
+	"encryption_required":            {false},
+	"schema_validation_enforced":     {false},
+	"is_allow_auto_update_schema":    {true},
+	"subscription_auth_mode":         {"None"},
+	"message_ttl_in_seconds":         {0.0},
+	"max_producers_per_topic":        {0.0},
+	"max_consumers_per_topic":        {0.0},
+	"max_consumers_per_subscription": {0.0},
+	"max_topics_per_namespace":       {0.0},
+	"compaction_threshold":           {0.0},
+	"offload_threshold":              {-1.0},
+	"offload_threshold_in_seconds":   {-1.0},
+	"schema_compatibility_strategy":  {"UNDEFINED"},
+
+	"dispatcherPauseOnAckStatePersistentEnabled": {false},
+	"schema_auto_update_compatibility_strategy":  {"Full"},
+}
+
+func (s *Server) createNamespace(ctx context.Context, r *request) (any, error) {
+	var bundles bundlesData
+	var replication, allowed []string
+	others, err := r.decodeObject(map[string]any{
+		"bundles": &bundles, "replication_clusters": &replication, "allowed_clusters": &allowed,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := others.without(policiesOff).refuseUnlessEmpty("The namespace policy"); err != nil {
+		return nil, err
+	}
+	if err := s.checkClusters(append(replication, allowed...)); err != nil {
+		return nil, err
+	}
+	ring, err := bundles.ring(s.opts.DefaultBundles)
+	if err != nil {
+		return nil, err
+	}
+	switch _, err = s.opts.Catalog.CreateNamespace(ctx, r.namespace, ring); {
+	case errors.Is(err, catalog.ErrExists):
+		return nil, fail(http.StatusConflict, "Namespace already exists")
+	case errors.Is(err, catalog.ErrTenantNotFound):
+		return nil, errNoTenant
+	}
+	return nil, err
+}
+
+func (s *Server) listNamespaces(ctx context.Context, r *request) (any, error) {
+	namespaces, err := s.opts.Catalog.Namespaces(ctx, r.tenant)
+	return mapSlice(namespaces, func(ns catalog.Namespace) string { return ns.Name.String() }), err
+}
+
+func (s *Server) getNamespace(ctx context.Context, r *request) (any, error) {
+	ns, err := s.opts.Catalog.Namespace(ctx, r.namespace)
+	if err != nil {
+		return nil, err
+	}
+	return map[string]any{
+		"bundles":                       describeRing(ns.Bundles),
+		"replication_clusters":          []string{s.opts.Cluster},
+		"subscription_auth_mode":        "None",
+		"offload_threshold":             -1,
+		"offload_threshold_in_seconds":  -1,
+		"schema_compatibility_strategy": "UNDEFINED",
+	}, nil
+}
+
+func (s *Server) getBundles(ctx context.Context, r *request) (any, error) {
+	ns, err := s.opts.Catalog.Namespace(ctx, r.namespace)
+	if err != nil {
+		return nil, err
+	}
+	return describeRing(ns.Bundles), nil
+}
+
+func (s *Server) deleteNamespace(ctx context.Context, r *request) (any, error) {
+	if err := r.refuseForce("namespaces"); err != nil {
+		return nil, err
+	}
+	err := s.opts.Broker.DeleteNamespace(ctx, r.namespace)
+	if errors.Is(err, catalog.ErrNotEmpty) {
+		return nil, fail(http.StatusConflict, "Cannot delete non empty namespace")
+	}
+	return nil, err
+}
+
+func (s *Server) unloadNamespace(ctx context.Context, r *request) (any, error) {
+	if _, err := s.opts.Catalog.Namespace(ctx, r.namespace); err != nil {
+		return nil, err
+	}
+	return nil, s.opts.Broker.UnloadNamespace(ctx, r.namespace)
+}
+
+func (s *Server) listNamespaceTopics(ctx context.Context, r *request) (any, error) {
+	var domain name.Domain
+	switch mode := r.URL.Query().Get("mode"); strings.ToUpper(mode) {
+	case "", "PERSISTENT":
+		domain = name.Persistent
+	case "NON_PERSISTENT":
+		domain = name.NonPersistent
+	case "ALL":
+	default:
+		return nil, fail(http.StatusBadRequest, "mode must be PERSISTENT, NON_PERSISTENT or ALL, not %.40q", mode)
+	}
+	return s.partitionNames(ctx, r.namespace, func(t name.Topic) bool { return domain == "" || t.Domain == domain })
+}

@@ -1,0 +1,127 @@
+package admin
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"geminga/internal/base/name"
+)
+
+// maxBodySize has room for the boundaries of the largest ring.
+const maxBodySize = 128 << 10
+
+// request is an HTTP request whose route is known. The names that its path
+// holds are decoded and valid; the others are zero.
+type request struct {
+	*http.Request
+	cluster      string
+	tenant       string
+	namespace    name.Namespace
+	topic        name.Topic
+	subscription string
+	version      string
+}
+
+// bind decodes and checks the parameters of a path.
+func (r *request) bind(raw map[string]string) error {
+	params := make(map[string]string, len(raw))
+	for key, segment := range raw {
+		text, err := decodeSegment(key, segment)
+		if err != nil {
+			return fail(http.StatusBadRequest, "The %s in the path is badly escaped: %v", key, err)
+		}
+		params[key] = text
+	}
+	r.cluster, r.version = params["cluster"], params["version"]
+	r.tenant, r.subscription = params["tenant"], params["subscription"]
+	r.namespace = name.Namespace{Tenant: r.tenant, Name: params["namespace"]}
+	r.topic = name.Topic{Domain: name.Domain(params["domain"]), Namespace: r.namespace, Local: params["topic"]}
+	switch {
+	case r.subscription != "":
+		if err := name.ValidateSubscription(r.subscription); err != nil {
+			return err
+		}
+		return r.topic.Validate()
+	case r.topic.Local != "":
+		if r.topic.Domain == "" { // Schema routes name no domain.
+			r.topic.Domain = name.Persistent
+		}
+		return r.topic.Validate()
+	case r.namespace.Name != "":
+		return r.namespace.Validate()
+	case r.tenant != "":
+		return name.ValidateTenant(r.tenant)
+	}
+	return nil
+}
+
+// decodeSegment undoes the escaping that Pulsar's clients apply: a topic is
+// form-encoded, and a subscription is form-encoded and then percent-encoded.
+func decodeSegment(key, segment string) (string, error) {
+	switch key {
+	case "topic":
+		return url.QueryUnescape(segment)
+	case "subscription":
+		once, err := url.PathUnescape(segment)
+		if err != nil {
+			return "", err
+		}
+		return url.QueryUnescape(once)
+	default:
+		return url.PathUnescape(segment)
+	}
+}
+
+// flag reads a boolean from the query.
+func (r *request) flag(key string, fallback bool) (bool, error) {
+	switch text := r.URL.Query().Get(key); strings.ToLower(text) {
+	case "":
+		return fallback, nil
+	case "true":
+		return true, nil
+	case "false":
+		return false, nil
+	default:
+		return false, fail(http.StatusBadRequest, "%s must be true or false, not %.40q", key, text)
+	}
+}
+
+// decode fills v from the JSON body. No body leaves v as it is, since clients
+// send none, with a JSON content type, to mean the defaults.
+func (r *request) decode(v any) error {
+	tooLarge := fail(http.StatusRequestEntityTooLarge, "The body is larger than the limit of %d KiB", maxBodySize>>10)
+	if r.ContentLength > maxBodySize {
+		return tooLarge
+	}
+	body, err := io.ReadAll(io.LimitReader(r.Body, maxBodySize+1))
+	if err != nil {
+		return fail(http.StatusBadRequest, "Cannot read the body: %v", err)
+	}
+	if len(body) > maxBodySize {
+		return tooLarge
+	}
+	if body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff"))); len(body) == 0 {
+		return nil
+	}
+	return unmarshal("The body", body, v)
+}
+
+// unmarshal explains bad JSON in the sender's terms, without Go's type names.
+func unmarshal(what string, document []byte, v any) error {
+	err := json.Unmarshal(document, v)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		if mismatch.Field != "" {
+			what = "The field " + mismatch.Field
+		}
+		return fail(http.StatusBadRequest, "%.100s cannot be a JSON %.40s", what, mismatch.Value)
+	}
+	if err != nil {
+		return fail(http.StatusBadRequest, "%s is not valid JSON: %.200v", what, err)
+	}
+	return nil
+}

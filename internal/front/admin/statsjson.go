@@ -1,0 +1,207 @@
+package admin
+
+import (
+	"time"
+
+	"geminga/internal/topics/topic"
+)
+
+// The types here are Pulsar's JSON. A figure that geminga does not keep is left
+// out, and a list or map is never null, which Java's client cannot take.
+
+type trafficIn struct {
+	MsgRateIn       float64 `json:"msgRateIn"`
+	MsgThroughputIn float64 `json:"msgThroughputIn"`
+	AverageMsgSize  float64 `json:"averageMsgSize"`
+}
+
+func describeIn(t topic.Traffic) trafficIn {
+	in := trafficIn{MsgRateIn: t.MessageRate, MsgThroughputIn: t.ByteRate}
+	if t.MessageRate > 0 {
+		in.AverageMsgSize = t.ByteRate / t.MessageRate
+	}
+	return in
+}
+
+type trafficOut struct {
+	MsgOutCounter    int64   `json:"msgOutCounter"`
+	BytesOutCounter  int64   `json:"bytesOutCounter"`
+	MsgRateOut       float64 `json:"msgRateOut"`
+	MsgThroughputOut float64 `json:"msgThroughputOut"`
+}
+
+func describeOut(t topic.Traffic) trafficOut {
+	return trafficOut{t.Messages, t.Bytes, t.MessageRate, t.ByteRate}
+}
+
+type clientInfo struct {
+	Address        string            `json:"address"`
+	ClientVersion  string            `json:"clientVersion"`
+	ConnectedSince string            `json:"connectedSince"`
+	Metadata       map[string]string `json:"metadata"`
+}
+
+func describeClient(c topic.ClientInfo) clientInfo {
+	return clientInfo{c.Address, c.Version, c.Since.Format("2006-01-02T15:04:05.000Z07:00"), orEmpty(c.Metadata)}
+}
+
+type topicStats struct {
+	trafficIn
+	MsgInCounter   int64 `json:"msgInCounter"`
+	BytesInCounter int64 `json:"bytesInCounter"`
+	trafficOut
+	StorageSize         int64                        `json:"storageSize"`
+	BacklogSize         int64                        `json:"backlogSize"`
+	Created             int64                        `json:"topicCreationTimeStamp"`
+	LastPublish         int64                        `json:"lastPublishTimeStamp"`
+	Publishers          []publisherStats             `json:"publishers"`
+	Subscriptions       map[string]subscriptionStats `json:"subscriptions"`
+	Replication         struct{}                     `json:"replication"`
+	DeduplicationStatus string                       `json:"deduplicationStatus"`
+}
+
+type partitionedStats struct {
+	topicStats
+	Metadata   partitionedMetadata   `json:"metadata"`
+	Partitions map[string]topicStats `json:"partitions"`
+}
+
+func (v statsView) topic(stats topic.Stats, created time.Time) topicStats {
+	if v.noPublishers {
+		stats.Producers = nil
+	}
+	out := topicStats{
+		trafficIn: describeIn(stats.In), MsgInCounter: stats.In.Messages, BytesInCounter: stats.In.Bytes,
+		trafficOut:  describeOut(stats.Out),
+		StorageSize: stats.StorageBytes, BacklogSize: stats.BacklogBytes, Created: millis(created),
+		Publishers:          mapSlice(stats.Producers, describePublisher),
+		Subscriptions:       map[string]subscriptionStats{},
+		DeduplicationStatus: "Disabled",
+	}
+	for _, segment := range stats.Segments {
+		out.LastPublish = max(out.LastPublish, millis(segment.LastTime))
+	}
+	for _, sub := range stats.Subscriptions {
+		out.Subscriptions[sub.Name] = v.subscription(sub)
+	}
+	return out
+}
+
+type publisherStats struct {
+	ProducerName string `json:"producerName"`
+	ProducerID   int64  `json:"producerId"`
+	AccessMode   string `json:"accessMode"`
+	trafficIn
+	clientInfo
+}
+
+func describePublisher(p topic.ProducerStats) publisherStats {
+	return publisherStats{p.Name, int64(p.ID), "Shared", describeIn(p.In), describeClient(p.ClientInfo)}
+}
+
+type subscriptionStats struct {
+	Type      string `json:"type"`
+	IsDurable bool   `json:"isDurable"`
+	Durable   bool   `json:"durable"` // Java's client reads this spelling.
+	trafficOut
+	MsgBacklog          int64             `json:"msgBacklog"`
+	MsgBacklogNoDelayed int64             `json:"msgBacklogNoDelayed"`
+	MsgDelayed          int64             `json:"msgDelayed"`
+	BacklogSize         int64             `json:"backlogSize"`
+	UnackedMessages     int64             `json:"unackedMessages"`
+	Blocked             bool              `json:"blockedSubscriptionOnUnackedMsgs"`
+	LastAcked           int64             `json:"lastAckedTimestamp"`
+	LastConsumed        int64             `json:"lastConsumedTimestamp"`
+	ActiveConsumerName  string            `json:"activeConsumerName,omitempty"`
+	Consumers           []consumerStats   `json:"consumers"`
+	Properties          map[string]string `json:"subscriptionProperties"`
+	AfterMarkDelete     struct{}          `json:"consumersAfterMarkDeletePosition"`
+}
+
+func (v statsView) subscription(sub topic.SubscriptionStats) subscriptionStats {
+	out := subscriptionStats{
+		Type: sub.Type.String(), IsDurable: sub.Durable, Durable: sub.Durable, trafficOut: describeOut(sub.Out),
+		MsgBacklog: sub.Backlog, MsgBacklogNoDelayed: sub.Backlog - sub.Delayed, MsgDelayed: sub.Delayed,
+		BacklogSize: sub.BacklogBytes, UnackedMessages: sub.Unacked, Blocked: sub.Blocked,
+		ActiveConsumerName: sub.ActiveConsumer, Properties: orEmpty(sub.Properties),
+		Consumers: mapSlice(sub.Consumers, describeConsumer),
+	}
+	for _, c := range out.Consumers {
+		out.LastAcked, out.LastConsumed = max(out.LastAcked, c.LastAcked), max(out.LastConsumed, c.LastConsumed)
+	}
+	if v.noConsumers {
+		out.Consumers = []consumerStats{}
+	}
+	return out
+}
+
+type consumerStats struct {
+	ConsumerName string `json:"consumerName"`
+	trafficOut
+	AvailablePermits int64 `json:"availablePermits"`
+	UnackedMessages  int64 `json:"unackedMessages"`
+	Blocked          bool  `json:"blockedConsumerOnUnackedMsgs"`
+	LastAcked        int64 `json:"lastAckedTimestamp"`
+	LastConsumed     int64 `json:"lastConsumedTimestamp"`
+	clientInfo
+}
+
+func describeConsumer(c topic.ConsumerStats) consumerStats {
+	return consumerStats{
+		ConsumerName: c.Name, trafficOut: describeOut(c.Out),
+		AvailablePermits: c.Permits, UnackedMessages: c.Unacked, Blocked: c.Blocked,
+		LastAcked: millis(c.LastAck), LastConsumed: millis(c.LastDelivery), clientInfo: describeClient(c.ClientInfo),
+	}
+}
+
+type internalStats struct {
+	NumberOfEntries      int64                  `json:"numberOfEntries"`
+	TotalSize            int64                  `json:"totalSize"`
+	CurrentLedgerEntries int64                  `json:"currentLedgerEntries"`
+	CurrentLedgerSize    int64                  `json:"currentLedgerSize"`
+	LastConfirmedEntry   string                 `json:"lastConfirmedEntry"`
+	State                string                 `json:"state"`
+	Ledgers              []ledgerInfo           `json:"ledgers"`
+	Cursors              map[string]cursorStats `json:"cursors"`
+}
+
+type ledgerInfo struct {
+	LedgerID  int64 `json:"ledgerId"`
+	Entries   int64 `json:"entries"`
+	Size      int64 `json:"size"`
+	Offloaded bool  `json:"offloaded"`
+}
+
+type cursorStats struct {
+	MarkDeletePosition string `json:"markDeletePosition"`
+	ReadPosition       string `json:"readPosition"`
+	// AckedBeyond is ours. It stands in for Pulsar's list of every acknowledged
+	// range, which has no bound here.
+	AckedBeyond int64 `json:"individuallyDeletedEntries"`
+}
+
+func describeInternals(stats topic.Stats) internalStats {
+	out := internalStats{
+		TotalSize: stats.StorageBytes, LastConfirmedEntry: stats.LastConfirmed.String(), State: "ClosedLedger",
+		Ledgers: []ledgerInfo{}, Cursors: map[string]cursorStats{},
+	}
+	for _, segment := range stats.Segments {
+		out.NumberOfEntries += segment.Entries
+		out.Ledgers = append(out.Ledgers, ledgerInfo{LedgerID: segment.Ledger, Entries: segment.Entries, Size: segment.Bytes})
+		if segment.Open {
+			out.State, out.CurrentLedgerEntries, out.CurrentLedgerSize = "LedgerOpened", segment.Entries, segment.Bytes
+		}
+	}
+	for _, sub := range stats.Subscriptions {
+		out.Cursors[sub.Name] = cursorStats{sub.MarkDelete.String(), sub.Read.String(), sub.AckedBeyond}
+	}
+	return out
+}
+
+// millis gives 0 for what has not happened.
+func millis(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixMilli()
+}
