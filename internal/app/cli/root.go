@@ -78,7 +78,6 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(
 		newStandaloneCommand(),
-		newProduceCommand(), newConsumeCommand(), newPerfCommand(),
 		newProduceCommand(),
 		newConsumeCommand(),
 		newPerfCommand(),

@@ -77,7 +77,7 @@ func (c *Catalog) Changed() <-chan struct{} { return c.cache.Changed() }
 // readCached runs a query on the cache as it is.
 func readCached[T any](c *Catalog, query func(view) (T, error)) (result T, err error) {
 	err = c.cache.Read(func(v *meta.View[any]) error {
-		result, err = query(view{v})
+		result, err = query(view{records: v})
 		return err
 	})
 	return result, err
@@ -116,7 +116,10 @@ var errDone = errors.New("done")
 func (c *Catalog) update(ctx context.Context, plan func(view) (meta.Txn, error)) error {
 	var commitErr error
 	for conflicts, silences := 0, 0; ; {
-		txn, err := readFresh(ctx, c, plan)
+		txn, err := readFresh(ctx, c, func(v view) (meta.Txn, error) {
+			v.unsure = silences > 0
+			return plan(v)
+		})
 		switch {
 		case errors.Is(err, errDone):
 			return nil

@@ -21,18 +21,16 @@ func (d Deletion) Guard() meta.Cond { return meta.Present(deletionKey(d.Topic.ID
 // DeleteTopic deletes the topic with t's id, with all its partitions. The name
 // is free at once, and a Deletion stays on record until FinishDeletion.
 func (c *Catalog) DeleteTopic(ctx context.Context, t Topic) error {
-	attempted := false
 	return c.update(ctx, func(v view) (meta.Txn, error) {
 		stored, found, err := get[Topic](v, topicKey(t.ID))
 		switch {
 		case err != nil:
 			return meta.Txn{}, err
-		case !found && attempted:
+		case !found && v.unsure:
 			return meta.Txn{}, errDone
 		case !found:
 			return meta.Txn{}, fmt.Errorf("%w: %q", ErrTopicNotFound, t.Name)
 		}
-		attempted = true
 		intent := Deletion{Topic: stored, Deleted: now()}
 		return meta.Txn{
 			If: []meta.Cond{v.unchanged(topicKey(t.ID))},

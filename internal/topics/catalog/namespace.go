@@ -126,18 +126,16 @@ func (c *Catalog) Namespaces(ctx context.Context, tenant string) ([]Namespace, e
 // not count as topics. If a condition of extra stays false, the error is
 // meta.ErrConflict.
 func (c *Catalog) DeleteNamespace(ctx context.Context, ns Namespace, extra meta.Txn) error {
-	attempted := false
 	return c.update(ctx, func(v view) (meta.Txn, error) {
 		stored, found, err := get[Namespace](v, namespaceKey(ns.ID))
 		switch {
 		case err != nil:
 			return meta.Txn{}, err
-		case !found && attempted:
+		case !found && v.unsure:
 			return meta.Txn{}, errDone
 		case !found:
 			return meta.Txn{}, fmt.Errorf("%w: %q", ErrNamespaceNotFound, ns.Name)
 		}
-		attempted = true
 		children, err := v.records.List(topicNames(ns.ID))
 		if err == nil && len(children) > 0 {
 			err = fmt.Errorf("namespace %q is %w: delete its topics first (it has %d)", stored.Name, ErrNotEmpty, len(children))

@@ -109,7 +109,10 @@ func (c *Catalog) DeleteTenant(ctx context.Context, tenant string) error {
 	var target ID // Fixed by the first attempt, so that a successor is left alone.
 	return c.update(ctx, func(v view) (meta.Txn, error) {
 		t, err := v.tenant(tenant)
-		if target != (ID{}) && (errors.Is(err, ErrTenantNotFound) || err == nil && t.ID != target) {
+		if err == nil && target != (ID{}) && t.ID != target {
+			err = fmt.Errorf("%w: %q", ErrTenantNotFound, tenant)
+		}
+		if errors.Is(err, ErrTenantNotFound) && v.unsure {
 			return meta.Txn{}, errDone
 		}
 		if err != nil {

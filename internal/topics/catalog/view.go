@@ -12,6 +12,9 @@ import (
 // view answers questions about the catalog at one revision, with no I/O.
 type view struct {
 	records *meta.View[any]
+	// unsure is set for a plan whose earlier commit went unanswered, and so may
+	// be looking at its own work.
+	unsure bool
 }
 
 // get returns the record at a key, and whether there is one.
