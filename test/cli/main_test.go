@@ -1,4 +1,4 @@
-// Package cli tests the produce, consume and perf commands of the real binary.
+// Package cli tests the commands of the real binary, and the server's HTTP port.
 package cli
 
 import (
@@ -64,15 +64,22 @@ type command struct {
 // start runs "geminga NAME TOPIC ARGS..." with the given standard input.
 func (u user) start(stdin, name string, args ...string) *command {
 	u.t.Helper()
-	binary := harness.Binary(u.t)
-	ctx, cancel := context.WithTimeout(u.t.Context(), harness.Patience)
-	u.t.Cleanup(cancel)
-	c := &command{t: u.t, cmd: exec.CommandContext(ctx, binary, append([]string{name, u.topic, "--url", u.url}, args...)...)}
+	return launch(u.t, stdin, append([]string{name, u.topic, "--url", u.url}, args...)...)
+}
+
+// launch runs "geminga ARGS..." with the given standard input.
+func launch(t *testing.T, stdin string, args ...string) *command {
+	t.Helper()
+	binary := harness.Binary(t)
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	t.Cleanup(cancel)
+	c := &command{t: t, cmd: exec.CommandContext(ctx, binary, args...)}
 	c.cmd.Stdin, c.cmd.Stdout, c.cmd.Stderr = strings.NewReader(stdin), &c.stdout, &c.stderr
-	// Otherwise a binary with the race detector sleeps for a second as it exits.
-	c.cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
+	// The environment is the test's own, since it can hold settings. Without
+	// this, a binary with the race detector sleeps for a second as it exits.
+	c.cmd.Env = []string{"GORACE=atexit_sleep_ms=0"}
 	if err := c.cmd.Start(); err != nil {
-		u.t.Fatal(err)
+		t.Fatal(err)
 	}
 	return c
 }

@@ -64,10 +64,15 @@ func (d dataDir) join(name string) string { return filepath.Join(d.path, name) }
 func (d dataDir) bookieDirs() []string { return slices.Concat(d.journal, d.ledgers) }
 
 // open locks the directory, creating it if need be. It changes nothing in a
-// directory that it refuses.
-func (d dataDir) open() (io.Closer, error) {
+// directory that it refuses. holdsMetadata says that etcd will be embedded in it.
+func (d dataDir) open(holdsMetadata bool) (io.Closer, error) {
 	if err := d.checkBookieDirs(); err != nil {
 		return nil, err
+	}
+	if holdsMetadata {
+		if err := d.checkMetadataNotLost(); err != nil {
+			return nil, err
+		}
 	}
 	if err := d.fs.MkdirAll(d.path); err != nil {
 		return nil, d.unusable(err)
@@ -89,7 +94,8 @@ func (d dataDir) checkBookieDirs() error {
 	const remedy = "correct journalDirectories or ledgerDirectories"
 	dirs := d.bookieDirs()
 	for i, dir := range dirs {
-		if contains(dir, d.path) || contains(d.join(metaDir), dir) || slices.Contains(dirs[:i], dir) {
+		overlaps := func(other string) bool { return contains(other, dir) || contains(dir, other) }
+		if overlaps(d.join(metaDir)) || slices.ContainsFunc(dirs[:i], overlaps) {
 			return fmt.Errorf("the directory %q already has another use; %s", dir, remedy)
 		}
 		if contains(d.path, dir) {
@@ -97,6 +103,24 @@ func (d dataDir) checkBookieDirs() error {
 		}
 		if _, err := d.fs.List(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("cannot use the directory %q: %w; %s", dir, withoutPath(err), remedy)
+		}
+	}
+	return nil
+}
+
+// checkMetadataNotLost keeps etcd from founding a new cluster beside an old
+// bookie, which would refuse it. A first start creates the metadata before the
+// bookie's files, so those never come alone. Directories that cannot be listed
+// are left to whoever opens them.
+func (d dataDir) checkMetadataNotLost() error {
+	if names, err := d.fs.List(d.join(metaDir)); len(names) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, dir := range d.bookieDirs() {
+		names, _ := d.fs.List(dir)
+		if i := slices.IndexFunc(names, func(name string) bool { return !slices.Contains(clutter, name) }); i >= 0 {
+			return fmt.Errorf("%q already holds %q, but there is no metadata in %q; restore that, or for a new server choose empty directories",
+				dir, names[i], d.join(metaDir))
 		}
 	}
 	return nil

@@ -116,8 +116,8 @@ func (m *metrics) watchBroker(b *broker.Broker, front *pulsar.Server) {
 			gauge("pulsar_ml_cache_used_size", "Bytes of recent entries kept for consumers.", t.CacheBytes),
 			counter("pulsar_broker_in_bytes_total", "Bytes published.", t.BytesIn),
 			counter("pulsar_broker_out_bytes_total", "Bytes delivered.", t.BytesOut),
-			counter("geminga_broker_in_messages_total", "Messages published.", t.MessagesIn),
-			counter("geminga_broker_out_messages_total", "Messages delivered.", t.MessagesOut),
+			counter("pulsar_in_messages_total", "Messages published.", t.MessagesIn),
+			counter("pulsar_out_messages_total", "Messages delivered.", t.MessagesOut),
 		)
 	})
 }

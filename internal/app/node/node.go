@@ -86,11 +86,18 @@ func Start(ctx context.Context, opts Options) (*Node, error) {
 }
 
 func (n *Node) start(ctx context.Context) error {
-	pulsarListener, httpListener, err := n.bindPorts(ctx)
+	s := n.opts.Settings
+	pulsarListener, err := n.bindPort(ctx, s.PulsarPort, "the Pulsar protocol", "--pulsar-port")
 	if err != nil {
 		return err
 	}
-	lock, err := n.dir.open()
+	httpListener, err := n.bindPort(ctx, s.HTTPPort, "HTTP", "--http-port")
+	if err != nil {
+		return err
+	}
+	n.pulsarURL, n.httpURL = urlOf("pulsar", s.AdvertisedAddress, pulsarListener), urlOf("http", s.AdvertisedAddress, httpListener)
+
+	lock, err := n.dir.open(n.opts.Metadata == nil)
 	if err != nil {
 		return err
 	}
@@ -113,23 +120,18 @@ func (n *Node) start(ctx context.Context) error {
 	}
 	if !isLoopback(pulsarListener) {
 		n.log.Warn("there is no authentication: anyone who can reach this address can read, write and delete every topic",
-			"bindAddress", n.opts.Settings.BindAddress)
+			"bindAddress", s.BindAddress)
 	}
 	return nil
 }
 
-func (n *Node) bindPorts(ctx context.Context) (pulsar, http net.Listener, err error) {
-	s := n.opts.Settings
-	if pulsar, err = listen(ctx, s.BindAddress, s.PulsarPort, "the Pulsar protocol", "--pulsar-port"); err != nil {
-		return nil, nil, err
+// bindPort listens until the node stops.
+func (n *Node) bindPort(ctx context.Context, port int, protocol, portFlag string) (net.Listener, error) {
+	listener, err := listen(ctx, n.opts.Settings.BindAddress, port, protocol, portFlag)
+	if err == nil {
+		n.onStop(func() error { return closeListener(listener) })
 	}
-	n.onStop(func() error { return closeListener(pulsar) })
-	if http, err = listen(ctx, s.BindAddress, s.HTTPPort, "HTTP", "--http-port"); err != nil {
-		return nil, nil, err
-	}
-	n.onStop(func() error { return closeListener(http) })
-	n.pulsarURL, n.httpURL = urlOf("pulsar", s.AdvertisedAddress, pulsar), urlOf("http", s.AdvertisedAddress, http)
-	return pulsar, http, nil
+	return listener, err
 }
 
 func (n *Node) onStop(stop func() error) {

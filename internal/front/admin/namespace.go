@@ -55,12 +55,15 @@ var policiesOff = map[string][]any{
 	"max_consumers_per_subscription": {0.0},
 	"max_topics_per_namespace":       {0.0},
 	"compaction_threshold":           {0.0},
-	"offload_threshold":              {-1.0},
 	"offload_threshold_in_seconds":   {-1.0},
 	"schema_compatibility_strategy":  {"UNDEFINED"},
 
 	"dispatcherPauseOnAckStatePersistentEnabled": {false},
 	"schema_auto_update_compatibility_strategy":  {"Full"},
+
+	// The Go client sends 0 whenever it names bundles. With no object store to
+	// offload to, Pulsar does nothing about it either.
+	"offload_threshold": {-1.0, 0.0},
 }
 
 func (s *Server) createNamespace(ctx context.Context, r *request) (any, error) {
