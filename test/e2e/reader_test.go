@@ -157,6 +157,9 @@ func TestReaderSeeks(t *testing.T) {
 	all := f.take(r.Next, 10)
 	f.ok(r.Seek(all[8].ID()))
 	equal(t, "after a seek by id", numbersOf(f.take(r.Next, 2)), span(8, 10))
+
+	// The Go client drops whatever lies before the last id that it sought or read.
+	r = f.reader(pulsar.EarliestMessageID(), true)
 	f.ok(r.SeekByTime(start.Add(4 * time.Minute)))
 	f.read(r, span(4, 10)...)
 }

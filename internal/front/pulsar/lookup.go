@@ -2,6 +2,7 @@ package pulsar
 
 import (
 	"context"
+	"errors"
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
@@ -54,6 +55,8 @@ func (c *conn) partitionedMetadata(ctx context.Context, cmd *pb.CommandPartition
 	t, err := parseTopic(cmd.GetTopic())
 	if err == nil {
 		partitions, err = c.server.opts.Broker.PartitionCount(ctx, t, cmd.GetMetadataAutoCreationEnabled())
+	} else if errors.Is(err, errTransactions) {
+		err = nil // Clients explain a count of 0 to their users, and hide an error's text.
 	}
 	response := &pb.CommandPartitionedTopicMetadataResponse{RequestId: cmd.RequestId}
 	if err != nil {

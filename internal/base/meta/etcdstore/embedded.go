@@ -164,7 +164,9 @@ func (e *Embedded) config() *embed.Config {
 	cfg.BackendBatchInterval = time.Second
 
 	// With no follower to catch up, a long log only costs memory and start time.
-	cfg.SnapshotCount, cfg.SnapshotCatchUpEntries = 2000, 100
+	// Yet memory must keep more entries than a start replays: raft scans them all
+	// when it stands for election, and panics if the replay has dropped some.
+	cfg.SnapshotCount, cfg.SnapshotCatchUpEntries = 2000, 5000
 	cfg.MaxWalFiles = 2
 	cfg.AutoCompactionMode, cfg.AutoCompactionRetention = embed.CompactorModePeriodic, "5m"
 	return cfg

@@ -33,6 +33,10 @@ func (fail failHook) OnWrite(entry *zapcore.CheckedEntry, fields []zapcore.Field
 	select {}
 }
 
+// earlyVersionCheck is what a member logs when it is ready before its database's
+// first commit. It tries again by itself.
+const earlyVersionCheck = "failed to update storage version"
+
 type slogCore struct {
 	log *slog.Logger
 }
@@ -62,7 +66,11 @@ func (c slogCore) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zap
 }
 
 func (c slogCore) Write(entry zapcore.Entry, fields []zapcore.Field) error {
-	c.log.Log(context.Background(), toLevel(entry.Level), "etcd: "+entry.Message, toArgs(fields)...)
+	level := toLevel(entry.Level)
+	if entry.Message == earlyVersionCheck {
+		level = slog.LevelDebug
+	}
+	c.log.Log(context.Background(), level, "etcd: "+entry.Message, toArgs(fields)...)
 	return nil
 }
 
