@@ -151,7 +151,7 @@ func TestAdminClientReadsTheRemainingRoutes(t *testing.T) {
 	o := newOperator(t)
 	topic, u := o.topic("t")
 	u.run("produce", "a", "b")
-	must(t, o.admin.Brokers().HealthCheck())
+	must(t, o.admin.Brokers().HealthCheckWithTopicVersion(utils.TopicVersionV2))
 	if got, err := o.admin.Clusters().Get("standalone"); err != nil || got.BrokerServiceURL != o.server.PulsarURL {
 		t.Errorf("the cluster is %+v, %v", got, err)
 	}

@@ -54,7 +54,7 @@ func (c *sharedConn) Read(p []byte) (int, error) {
 	if n == 0 || p[0] != 0 {
 		return n, err
 	}
-	if err := c.Conn.SetDeadline(time.Time{}); err != nil {
+	if err := c.SetDeadline(time.Time{}); err != nil {
 		return 0, err
 	}
 	c.mu.Lock()
