@@ -10,6 +10,7 @@ import (
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.uber.org/zap"
 )
 
 // ErrLocked means that another process is using the directory.
@@ -75,14 +76,15 @@ func (d *dataDir) checkLog() error {
 	if !wal.Exist(logDir) {
 		return fmt.Errorf("the metadata log in %s is missing; restore %s from a backup", logDir, d.path)
 	}
+	// etcd takes a log that is garbled from its start for a torn one, and panics.
+	if snapshots, err := wal.ValidSnapshotEntries(zap.NewNop(), logDir); err == nil && len(snapshots) == 0 {
+		return fmt.Errorf("the metadata log in %s is damaged; restore %s from a backup", logDir, d.path)
+	}
 	return nil
 }
 
 // finishCreating makes the directory permanent. It comes before any write.
 func (d *dataDir) finishCreating() error {
-	if !d.creating {
-		return nil
-	}
 	err := syncDirs(datadir.ToSnapDir(d.path), datadir.ToMemberDir(d.path), filepath.Dir(filepath.Clean(d.path)))
 	if err == nil {
 		err = errors.Join(os.Remove(filepath.Join(d.path, creatingFile)), syncDirs(d.path))

@@ -92,15 +92,13 @@ func StartEmbedded(ctx context.Context, opts EmbeddedOptions) (*Embedded, error)
 func (e *Embedded) Close() error { return e.close() }
 
 func (e *Embedded) start(ctx context.Context, opts Options) error {
-	etcd, err := embed.StartEtcd(e.config())
-	if err != nil {
-		return err
+	if e.dir.creating {
+		if err := e.create(ctx); err != nil {
+			return err
+		}
 	}
-	if err = awaitReady(ctx, etcd.Server); err == nil {
-		err = e.dir.finishCreating()
-	}
+	etcd, err := startAndAwait(ctx, e.config())
 	if err != nil {
-		etcd.Close()
 		return err
 	}
 	e.etcd = etcd
@@ -108,6 +106,32 @@ func (e *Embedded) start(ctx context.Context, opts Options) error {
 	// A dead member is refused at once, before its locks can trap a caller.
 	context.AfterFunc(e.life, func() { _ = closeClient(e.client) })
 	return nil
+}
+
+// create runs a new member just long enough for it to take a snapshot. With
+// none, a restart replays from entry 1 and then drops that entry from memory,
+// and raft panics if it stands for election at that moment.
+func (e *Embedded) create(ctx context.Context) error {
+	cfg := e.config()
+	cfg.SnapshotCount = 1
+	etcd, err := startAndAwait(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	etcd.Close()
+	return e.dir.finishCreating()
+}
+
+func startAndAwait(ctx context.Context, cfg *embed.Config) (*embed.Etcd, error) {
+	etcd, err := embed.StartEtcd(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := awaitReady(ctx, etcd.Server); err != nil {
+		etcd.Close()
+		return nil, err
+	}
+	return etcd, nil
 }
 
 func (e *Embedded) stop() error {

@@ -15,6 +15,9 @@ import (
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/storage/datadir"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.uber.org/zap"
 
 	"geminga/internal/base/meta"
 )
@@ -100,6 +103,16 @@ func TestKillLosesNoConfirmedWrite(t *testing.T) {
 			t.Fatalf("read %d, %v; %d was confirmed", got, err, confirmed)
 		}
 		check(t, e.Close())
+	}
+}
+
+func TestNoRestartReplaysFromTheFirstEntry(t *testing.T) {
+	dir := t.TempDir()
+	check(t, start(t, dir).Close())
+	snapshots, err := wal.ValidSnapshotEntries(zap.NewNop(), datadir.ToWALDir(dir))
+	check(t, err)
+	if last := snapshots[len(snapshots)-1]; last.GetIndex() == 0 {
+		t.Error("a new member has no snapshot")
 	}
 }
 
