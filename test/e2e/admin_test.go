@@ -222,7 +222,7 @@ func TestReadinessAndMetrics(t *testing.T) {
 	f.server.MustDo(t, http.MethodGet, "/readyz", "")
 	f.publish(0)
 	harness.Eventually(t, func() error {
-		if !strings.Contains(f.server.MustDo(t, http.MethodGet, "/metrics", ""), "\ngeminga_broker_in_messages_total{") {
+		if !strings.Contains(f.server.MustDo(t, http.MethodGet, "/metrics", ""), "\npulsar_in_messages_total{") {
 			return errors.New("no count of messages in the metrics")
 		}
 		return nil

@@ -4,11 +4,15 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math"
+	"net/http"
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"geminga/internal/base/wire/pulsarwire"
 	"geminga/internal/base/wire/pulsarwire/pulsarpb"
@@ -187,6 +191,24 @@ func TestClientThatNeverReadsRepliesIsStopped(t *testing.T) {
 		}
 	}
 	carriesOn()
+}
+
+func TestPaddingInASendIsNotKeptWithItsMessage(t *testing.T) {
+	f := onOwnServer(t)
+	r := f.rawProducer()
+	const sends, padding = 64, 4 << 20
+	for n := range sends {
+		command := sendCommand(n)
+		command.ProtoReflect().SetUnknown(protowire.AppendBytes(protowire.AppendTag(nil, 999, protowire.BytesType), make([]byte, padding)))
+		r.Write(harness.Frame(command, harness.Body(metadataFor(n), []byte("0"))))
+		r.Expect(pulsarpb.BaseCommand_SEND_RECEIPT)
+	}
+	_, rest, _ := strings.Cut(f.server.MustDo(t, http.MethodGet, "/metrics", ""), "\ngo_memstats_heap_inuse_bytes ")
+	heap, err := strconv.ParseFloat(rest[:strings.IndexByte(rest, '\n')], 64)
+	f.ok(err)
+	if heap > sends*padding/2 {
+		t.Fatalf("the heap holds %.0f bytes", heap)
+	}
 }
 
 func TestStalledLargeFramesDoNotStarveProducers(t *testing.T) {

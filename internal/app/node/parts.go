@@ -68,7 +68,7 @@ func (n *Node) startStorage(ctx context.Context, store meta.Store) (*ledger.Clie
 	}
 	n.metrics.watchBookie(b)
 
-	ledgers := ledger.NewClient(store, ledger.Local(b.ID(), b), ledger.Options{Logger: n.log})
+	ledgers := ledger.NewClient(store, ledger.Local(b.ID(), b, b.Full), ledger.Options{Logger: n.log})
 	n.onStop(neverFails(ledgers.Close))
 	return ledgers, nil
 }

@@ -67,7 +67,7 @@ func (b *bundles) own(ctx context.Context, namespace catalog.Namespace, span bun
 	}
 	taken, err := b.take(ctx, namespace, span)
 	if err != nil {
-		return ownership{}, fmt.Errorf("failed to acquire ownership of bundle %s/%s: %w", namespace.Name, span, err)
+		return ownership{}, fmt.Errorf("bundle %s/%s: Failed to acquire ownership: %w", namespace.Name, span, err) // Clients know these words.
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -3,6 +3,7 @@ package broker_test
 import (
 	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"geminga/internal/base/meta"
@@ -86,5 +87,82 @@ func TestDeletionLeavesNothingEvenAcrossACrash(t *testing.T) {
 			t.Fatalf("left %v, and %+v", left, r.bookie.Stats())
 		}
 		r.expect(r.subscribe("s"), nil)
+	})
+}
+
+func (r *rig) subscribeWith(spec topic.ConsumerSpec) (c *consumer, err error) {
+	c = &consumer{}
+	spec.Epoch, spec.Receiver = topic.NoEpoch, &c.client
+	if c.Consumer, err = r.topic().Subscribe(r.t.Context(), spec); err == nil {
+		c.Flow(1 << 30)
+	}
+	return c, err
+}
+
+func TestStickyConsumerTakesItsRangesBackFromItsDeadConnection(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		sticky := func(start, end int) (*consumer, error) {
+			return r.subscribeWith(topic.ConsumerSpec{
+				Subscription: topic.SubscriptionSpec{Name: "s", Durable: true},
+				Mode:         dispatch.Mode{Type: dispatch.KeyShared, Sticky: true}, Ranges: []dispatch.Range{{Start: start, End: end}},
+			})
+		}
+		other, err := sticky(0, 9)
+		r.must(err)
+		ghost, err := sticky(10, 19)
+		r.must(err)
+		if _, err := sticky(10, 19); !errors.Is(err, dispatch.ErrBadRanges) {
+			t.Fatalf("taking a live consumer's ranges gave %v", err)
+		}
+		ghost.dead = true
+		if _, err := sticky(10, 19); err != nil || other.wasDropped() {
+			t.Fatalf("got %v, or dropped the wrong consumer", err)
+		}
+	})
+}
+
+func TestReaderDoesNotInheritTheCursorOfItsDeadConnection(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		ghost, err := r.trySubscribe(r.topic(), "reader", false, dispatch.Exclusive)
+		r.must(err)
+		sent := r.producer().publish(3)
+		ghost.ack(false, sent...)
+		ghost.dead = true
+		again, err := r.trySubscribe(r.topic(), "reader", false, dispatch.Exclusive)
+		r.must(err)
+		r.expect(again, sent)
+	})
+}
+
+func TestRangesCannotAcknowledgeForADurableSubscription(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		_, err := r.subscribeWith(topic.ConsumerSpec{
+			Subscription: topic.SubscriptionSpec{Name: "s", Durable: true}, Ranges: []dispatch.Range{{Start: 0, End: 9}},
+		})
+		if !errors.Is(err, topic.ErrNotAllowed) {
+			t.Fatalf("got %v", err)
+		}
+	})
+}
+
+func TestAcksAreStillSavedAfterAnotherSubscriptionLeavesWithUnsavedOnes(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		stays, leaves := r.subscribe("stays"), r.subscribe("leaves")
+		sent := r.producer().publish(3)
+		r.disk.SetFault(slowSyncs(time.Second))
+		stays.ack(true, sent[0])
+		synctest.Wait()
+		leaves.ack(false, sent[0])
+		r.must(leaves.Unsubscribe(t.Context(), false))
+		time.Sleep(time.Minute)
+		stays.ack(false, sent[1])
+		time.Sleep(time.Minute)
+		r.disk.SetFault(nil)
+		r.restart()
+		r.expect(r.subscribe("stays"), sent[2:])
 	})
 }

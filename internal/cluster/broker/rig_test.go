@@ -67,7 +67,7 @@ func (r *rig) start() {
 	})
 	r.must(err)
 	r.cookie = r.bookie.Cookie()
-	r.ledgers = ledger.NewClient(r.store, ledger.Local(r.bookie.ID(), r.bookie), ledger.Options{Logger: slog.New(slog.DiscardHandler)})
+	r.ledgers = ledger.NewClient(r.store, ledger.Local(r.bookie.ID(), r.bookie, r.bookie.Full), ledger.Options{Logger: slog.New(slog.DiscardHandler)})
 	r.catalog = catalog.New(r.store, catalog.Options{})
 	r.must(r.catalog.Bootstrap(r.t.Context()))
 	r.Broker = r.newBroker()

@@ -11,8 +11,13 @@ import (
 	"geminga/internal/topics/topic"
 )
 
-// sendCost is what an entry occupies beyond its bytes, on its way to the disk.
-const sendCost = 192
+const (
+	// sendCost is what an entry occupies beyond its bytes, on its way to the disk.
+	sendCost = 192
+	// maxSlack is how much of a frame besides the entry may stay in memory with
+	// it. No bound counts those bytes.
+	maxSlack = 256
+)
 
 // sendRun is consecutive sends of one producer that arrived in one read. They
 // share one allocation, one turn of their topic, and one write of receipts.
@@ -138,7 +143,7 @@ func (c *conn) publishRun() error {
 		return err
 	}
 	var slab []byte
-	if own := c.run.own; own != nil {
+	if own := c.run.own; own != nil && len(own)-size <= maxSlack {
 		slab = own[len(own)-size:]
 	} else {
 		slab = make([]byte, size)

@@ -95,6 +95,9 @@ func (b *Bookie) ID() bookiewire.BookieID { return b.identity.Bookie }
 // Cookie returns what Options.Cookie should be at every later start.
 func (b *Bookie) Cookie() []byte { return cookie{identity: b.identity}.encode() }
 
+// Full reports whether message data is refused for lack of space.
+func (b *Bookie) Full() bool { return b.Stats().DiskFull }
+
 // Stats returns a snapshot.
 func (b *Bookie) Stats() Stats {
 	b.mu.Lock()

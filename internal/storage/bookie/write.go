@@ -19,10 +19,7 @@ const (
 	maxQueuedControls = 1 << 16
 )
 
-var (
-	errBusy = fmt.Errorf("%w: its write queue is full", bookiewire.ErrUnavailable)
-	errFull = fmt.Errorf("%w: its disk is full; free some space or delete data", bookiewire.ErrUnavailable)
-)
+var errBusy = fmt.Errorf("%w: its write queue is full", bookiewire.ErrUnavailable)
 
 // Add implements bookiewire.Bookie. It keeps req.Entries until it calls done,
 // and the payloads for longer.
@@ -79,7 +76,7 @@ func (b *Bookie) admit(req bookiewire.Add, done func(error)) error {
 		return bookiewire.ErrFenced
 	}
 	if b.space == spaceExhausted || b.space == spaceReserved && !req.Reserve && !req.Recovery {
-		return errFull
+		return bookiewire.ErrFull
 	}
 	queued := b.stats.QueuedBytes + recordCost + entriesCost(req.Entries)
 	if b.stats.QueuedBytes > 0 && queued > b.opts.MaxQueuedBytes {

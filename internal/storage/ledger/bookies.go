@@ -13,24 +13,29 @@ import (
 // Bookies is the set of bookies that a client can use. Its methods never block,
 // and are safe for concurrent use.
 type Bookies interface {
-	// Place picks n distinct bookies for a new ledger.
-	Place(n int) ([]bookiewire.BookieID, error)
+	// Place picks the ensemble of a new ledger, which may use the disk space that
+	// is kept from message data if reserve is set.
+	Place(q Quorums, reserve bool) ([]bookiewire.BookieID, error)
 	// Bookie finds a bookie. An error says nothing about what it holds.
 	Bookie(bookiewire.BookieID) (bookiewire.Bookie, error)
 }
 
 // Local returns the Bookies of a cluster of one.
-func Local(id bookiewire.BookieID, bookie bookiewire.Bookie) Bookies {
-	return &local{id: id, bookie: bookie}
+func Local(id bookiewire.BookieID, bookie bookiewire.Bookie, full func() bool) Bookies {
+	return &local{id: id, bookie: bookie, full: full}
 }
 
 type local struct {
 	id     bookiewire.BookieID
 	bookie bookiewire.Bookie
+	full   func() bool
 }
 
-func (l *local) Place(n int) ([]bookiewire.BookieID, error) {
-	if n != 1 {
+func (l *local) Place(q Quorums, reserve bool) ([]bookiewire.BookieID, error) {
+	if !reserve && l.full() {
+		return nil, bookiewire.ErrFull
+	}
+	if n := q.Ensemble; n != 1 {
 		return nil, fmt.Errorf("%w: an ensemble of %d needs as many bookies, and this cluster has one; use quorums of 1",
 			bookiewire.ErrUnavailable, n)
 	}

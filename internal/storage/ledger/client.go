@@ -133,7 +133,7 @@ func (c *Client) place(req CreateRequest) (record, error) {
 	if err := req.Quorums.Validate(); err != nil {
 		return record{}, err
 	}
-	ensemble, err := c.bookies.Place(req.Quorums.Ensemble)
+	ensemble, err := c.bookies.Place(req.Quorums, req.Reserve)
 	if err != nil {
 		return record{}, err
 	}

@@ -240,7 +240,7 @@ func TestABookieRegistersOnce(t *testing.T) {
 
 func TestAnotherBookieCannotAnswerForTheLocalOne(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		original := NewClient(w.store, Local("original", ledgertest.NewBookie()), Options{Logger: quiet})
+		original := NewClient(w.store, Local("original", ledgertest.NewBookie(), neverFull), Options{Logger: quiet})
 		defer original.Close()
 		_, err := original.Create(w.ctx, CreateRequest{Quorums: Quorums{2, 2, 2}})
 		wantError(t, err, bookiewire.ErrUnavailable)
@@ -248,7 +248,7 @@ func TestAnotherBookieCannotAnswerForTheLocalOne(t *testing.T) {
 		must(t, err)
 		newAuthor(t, l).append(2)
 
-		wiped := NewClient(w.store, Local("wiped", ledgertest.NewBookie()), Options{Logger: quiet})
+		wiped := NewClient(w.store, Local("wiped", ledgertest.NewBookie(), neverFull), Options{Logger: quiet})
 		defer wiped.Close()
 		_, err = wiped.Recover(w.ctx, l.ID())
 		wantError(t, err, bookiewire.ErrUnavailable)

@@ -177,7 +177,7 @@ func (s *script) storeStep(verb string, args []string) bool {
 	case "fragment":
 		rec, frag := s.record(), fragment{first: s.number(args, 0, 0)}
 		for _, i := range s.indexes(args[1]) {
-			frag.ensemble = append(frag.ensemble, ledgertest.ID(i))
+			frag.ensemble = append(frag.ensemble, bookieID(i))
 		}
 		rec.fragments = append(rec.fragments, frag)
 		s.commit(meta.Put(recordKey(s.ledger.ID()), rec.encode()))

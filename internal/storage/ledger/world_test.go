@@ -14,7 +14,6 @@ import (
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/memstore"
 	"geminga/internal/base/wire/bookiewire"
-	"geminga/internal/storage/ledger/ledgertest"
 )
 
 // tester is what testing.T and rapid.T have in common.
@@ -56,7 +55,7 @@ type world struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	store   *memstore.Store
-	bookies ledgertest.Cluster
+	bookies cluster
 	client  *Client
 
 	mu      sync.Mutex // Also guards what the types that embed a world collect.
@@ -64,7 +63,7 @@ type world struct {
 }
 
 func newWorld(t tester, bookies int, opts Options) *world {
-	w := &world{t: t, store: memstore.New(), bookies: ledgertest.NewCluster(bookies)}
+	w := &world{t: t, store: memstore.New(), bookies: newCluster(bookies)}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	opts.Logger = quiet
 	w.client = NewClient(w.store, w.bookies, opts)

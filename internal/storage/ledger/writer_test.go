@@ -78,7 +78,7 @@ func TestAppendSendsEachBookieOneAdd(t *testing.T) {
 
 // instantBookies acknowledge every add, and keep nothing.
 type instantBookies struct {
-	ledgertest.Cluster
+	cluster
 	bookie instantBookie
 }
 
@@ -106,7 +106,7 @@ func (r *roundTrip) Confirmed(through int64) {
 }
 
 func newRoundTrip(tb testing.TB, q Quorums, entries, size int) func() {
-	client := NewClient(memstore.New(), &instantBookies{Cluster: ledgertest.NewCluster(q.Ensemble)}, Options{Logger: quiet})
+	client := NewClient(memstore.New(), &instantBookies{cluster: newCluster(q.Ensemble)}, Options{Logger: quiet})
 	client.Close()
 	l, err := client.Create(tb.Context(), CreateRequest{Quorums: q})
 	must(tb, err)

@@ -41,6 +41,13 @@ func checkRanges(ranges []Range) error {
 	return nil
 }
 
+// Overlap reports whether a slot lies in both sets of ranges.
+func Overlap(these, those []Range) bool {
+	return slices.ContainsFunc(these, func(a Range) bool {
+		return slices.ContainsFunc(those, func(b Range) bool { return a.Start <= b.End && b.Start <= a.End })
+	})
+}
+
 func covers(ranges []Range, s slot) bool {
 	return slices.ContainsFunc(ranges, func(r Range) bool { return r.Start <= int(s) && int(s) <= r.End })
 }

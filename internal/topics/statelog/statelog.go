@@ -113,7 +113,13 @@ func (l *Log) Changed(key Key) {
 }
 
 // Flush starts the write of all changes without further delay.
-func (l *Log) Flush() { l.due = len(l.dirty) > 0 || len(l.waiters) > 0 }
+func (l *Log) Flush() {
+	l.stopTimer()
+	l.due = len(l.dirty) > 0 || len(l.waiters) > 0
+}
+
+// Writing reports whether changes are on their way to an open ledger.
+func (l *Log) Writing() bool { return l.write != nil || l.due && l.head != nil }
 
 // Sync calls done, perhaps at once, when all changes so far are durable or the
 // partition has stopped. The caller bounds how many calls are waiting.

@@ -2,17 +2,22 @@ package stream
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"geminga/internal/base/meta"
+	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/partition"
 	"geminga/internal/topics/policy"
 	"geminga/internal/topics/stream/streampb"
 )
 
-const originKey = "origin"
+const (
+	originKey       = "origin"
+	spareRetryDelay = time.Second
+)
 
 // Trim cuts off the closed segments that lie wholly below hold and outside
 // retention. They are gone for readers at once, so that no subscription can
@@ -54,7 +59,7 @@ func (s *Stream) startChore(now time.Time) {
 		s.dropUnused()
 	case len(s.trimmed) > 0:
 		s.dropTrimmed()
-	case s.head != nil && s.spare == nil && s.needsLedger() && s.filled(now, 2):
+	case s.head != nil && s.spare == nil && s.needsLedger() && s.filled(now, 2) && !now.Before(s.spareAfter):
 		s.createSpare()
 	}
 }
@@ -70,12 +75,34 @@ func (s *Stream) chore(work func(context.Context) error, done func()) {
 func (s *Stream) createSpare() {
 	above := s.lastLedger
 	var created *ledger.Ledger
+	var refusal error
 	s.chore(func(ctx context.Context) (err error) {
 		created, err = s.host.CreateLedger(ctx, partition.Segments, above, encodeSegment(s.host.Claim.Epoch(), nil))
+		if errors.Is(err, bookiewire.ErrUnavailable) {
+			refusal, err = err, nil
+		}
 		return err
 	}, func() {
-		s.spare, s.lastLedger = created, created.ID()
+		if refusal != nil {
+			s.refused(refusal)
+		} else {
+			s.spare, s.lastLedger = created, created.ID()
+		}
 	})
+}
+
+// refused deals with a lack of bookies for a new ledger. It costs producers
+// alone, since it takes consumers to empty a full disk.
+func (s *Stream) refused(cause error) {
+	switch {
+	case s.head != nil:
+		s.spareAfter = time.Now().Add(spareRetryDelay)
+	case s.sent < s.accepted.ordinal:
+		s.err = cause
+	default:
+		s.wanted = false
+		s.signalOpen(cause)
+	}
 }
 
 func (s *Stream) recordSealed() {

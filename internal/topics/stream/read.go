@@ -21,9 +21,9 @@ func (s *Stream) Read(first int64, count int, done func([]entry.Entry, error)) {
 	from := first - g.start.ordinal
 	last := min(from+int64(count), g.entries()) - 1
 	var entries []entry.Entry
-	reserved := false
+	cost, reserved := min(max(maxReadBytes, g.bytes/g.entries()), s.memory.readLimit), false
 	s.host.Go(func(ctx context.Context) (err error) {
-		if err := s.memory.reads.Acquire(ctx, maxReadBytes); err != nil {
+		if err := s.memory.reads.Acquire(ctx, cost); err != nil {
 			return err
 		}
 		reserved = true
@@ -31,7 +31,7 @@ func (s *Stream) Read(first int64, count int, done func([]entry.Entry, error)) {
 		return err
 	}, func(err error) {
 		if reserved {
-			defer s.memory.reads.Release(maxReadBytes)
+			defer s.memory.reads.Release(cost)
 		}
 		done(entries, err)
 	})

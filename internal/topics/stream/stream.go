@@ -41,9 +41,12 @@ type Stream struct {
 	payloads   [][]byte // Scratch.
 
 	wanted bool           // Keep a ledger open.
-	opened chan struct{}  // Closed when there is a head. Nil if nobody asked.
+	opened *Opening       // Ends when there is a head. Nil if nobody asked.
 	head   *head          // The segment being written, if any.
 	spare  *ledger.Ledger // Listed, and not yet written.
+	// spareAfter spaces the attempts at a spare while no bookies can take one.
+	spareAfter time.Time
+	err        error // The head's failure.
 
 	busy    bool       // A chore is under way.
 	sealed  []*segment // Finished, and waiting to be recorded.
@@ -74,14 +77,25 @@ func (s *Stream) End() int64 { return s.end.ordinal }
 // Bytes is the size of the entries from First up to End.
 func (s *Stream) Bytes() int64 { return s.bytes }
 
-// Open asks for a ledger to write to. The channel is closed once there is one.
-func (s *Stream) Open() <-chan struct{} {
+// Opening is a request for a ledger to write to.
+type Opening struct {
+	// Done is closed once there is one, or else Err says why not.
+	Done chan struct{}
+	Err  error
+}
+
+// Open asks for a ledger to write to.
+func (s *Stream) Open() *Opening {
 	s.wanted = true
 	if s.opened == nil {
-		s.opened = make(chan struct{})
+		s.opened = &Opening{Done: make(chan struct{})}
 	}
 	return s.opened
 }
+
+// Err returns why the stream can confirm no more, or nil. Only recovery can say
+// which of the unconfirmed entries exist, and the next load runs it.
+func (s *Stream) Err() error { return s.err }
 
 // Release closes the ledger, once all that was appended is confirmed.
 func (s *Stream) Release() { s.wanted = false }
@@ -106,6 +120,9 @@ func (s *Stream) Append(entries []entry.Entry, now time.Time) (end int64) {
 
 // Step starts the I/O that the stream's state calls for.
 func (s *Stream) Step(now time.Time) {
+	if s.err != nil {
+		return
+	}
 	if s.head != nil && s.sent == s.End() && s.finished(now) {
 		s.seal()
 	}
@@ -114,7 +131,7 @@ func (s *Stream) Step(now time.Time) {
 	}
 	if s.head != nil {
 		s.send(now)
-		s.signalOpen()
+		s.signalOpen(nil)
 	}
 	if !s.busy {
 		s.startChore(now)
@@ -154,9 +171,10 @@ func (s *Stream) send(now time.Time) {
 	}
 }
 
-func (s *Stream) signalOpen() {
+func (s *Stream) signalOpen(err error) {
 	if s.opened != nil {
-		close(s.opened)
+		s.opened.Err = err
+		close(s.opened.Done)
 		s.opened = nil
 	}
 }
@@ -203,6 +221,5 @@ func (h *head) Confirmed(through int64) {
 	s.memory.cached.Add(g.bytes - before)
 }
 
-// Failed stops the partition. Only recovery can say which of the unconfirmed
-// entries exist, and the next load runs it.
-func (h *head) Failed(err error) { h.stream.host.Stop(err) }
+// Failed ends the stream.
+func (h *head) Failed(err error) { h.stream.err = err }

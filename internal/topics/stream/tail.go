@@ -17,13 +17,15 @@ const TailAge = time.Second
 type Memory struct {
 	cacheLimit int64
 	cached     atomic.Int64
+	readLimit  int64
 	reads      *semaphore.Weighted
 }
 
 // NewMemory allows cacheBytes for the tails of all streams, and readBytes for
 // the reads from bookies that are under way. Further reads wait their turn.
 func NewMemory(cacheBytes, readBytes int64) *Memory {
-	return &Memory{cacheLimit: cacheBytes, reads: semaphore.NewWeighted(max(readBytes, maxReadBytes))}
+	readBytes = max(readBytes, maxReadBytes)
+	return &Memory{cacheLimit: cacheBytes, readLimit: readBytes, reads: semaphore.NewWeighted(readBytes)}
 }
 
 // Cached returns the bytes in all tails.

@@ -99,6 +99,9 @@ func (t *Topic) Subscribe(ctx context.Context, spec ConsumerSpec) (*Consumer, er
 func (t *Topic) attach(c *Consumer, sub *subscription) error {
 	want := c.spec.Subscription
 	switch {
+	case want.Durable && len(c.spec.Ranges) > 0 && c.spec.Mode.Type != dispatch.KeyShared:
+		// The entries of other keys would be acknowledged, with nobody having seen them.
+		return fmt.Errorf("%w: hash ranges on a durable %s subscription; use Key_Shared, or a reader", ErrNotAllowed, c.spec.Mode.Type)
 	case sub == nil && want.Durable && !t.policies.AutoCreateSubscriptions:
 		return fmt.Errorf("%w: %q on %s; create it, or turn on allowAutoSubscriptionCreation", ErrSubscriptionNotFound, want.Name, t.name)
 	case sub == nil:
@@ -112,16 +115,25 @@ func (t *Topic) attach(c *Consumer, sub *subscription) error {
 	d := sub.dispatcher
 	if d == nil {
 		_, index := t.name.SplitPartition()
-		d = dispatch.New(dispatch.Config{Mode: c.spec.Mode, Policy: t.policies.Dispatch, Topic: t.name.String(), Partition: index}, sub.cursor)
+		rules := t.policies.Dispatch
+		if !sub.Durable {
+			rules.MaxUnackedPerConsumer, rules.MaxUnackedPerSubscription = 0, 0
+		}
+		d = dispatch.New(dispatch.Config{Mode: c.spec.Mode, Policy: rules, Topic: t.name.String(), Partition: index}, sub.cursor)
 	}
 	now := time.Now()
 	if err := d.Add(&c.dispatch, c.spec.Mode, now); err != nil {
 		t.forgetReader(sub)
-		if len(sub.consumers) != 1 {
+		holder := sub.rivalOf(c)
+		if holder == nil {
 			return err
 		}
-		holder := sub.consumers[0]
-		return &takenError{error: err, holder: holder.spec.Receiver, drop: func() { t.dropConsumer(holder) }}
+		return &takenError{error: err, holder: holder.spec.Receiver, drop: func() {
+			if holder.sub != nil {
+				t.dropConsumer(holder)
+				t.forgetReader(sub)
+			}
+		}}
 	}
 	if sub.dispatcher == nil {
 		t.active = append(t.active, sub)
@@ -131,6 +143,16 @@ func (t *Topic) attach(c *Consumer, sub *subscription) error {
 	c.out.start(now)
 	t.counters.Consumers.Add(1)
 	sub.wake()
+	return nil
+}
+
+// rivalOf returns the one consumer that may be keeping c out, or nil.
+func (s *subscription) rivalOf(c *Consumer) *Consumer {
+	for _, other := range s.consumers {
+		if len(s.consumers) == 1 || dispatch.Overlap(c.spec.Ranges, other.spec.Ranges) {
+			return other
+		}
+	}
 	return nil
 }
 

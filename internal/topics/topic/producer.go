@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"geminga/internal/base/entry"
+	"geminga/internal/topics/stream"
 )
 
 // ProducerSpec describes a producer that wants to attach.
@@ -47,7 +48,7 @@ type pendingPublish struct {
 // AddProducer attaches a producer, and returns once a ledger is open for it.
 func (t *Topic) AddProducer(ctx context.Context, spec ProducerSpec) (*Producer, error) {
 	p := &Producer{topic: t, spec: spec}
-	var opened <-chan struct{}
+	var opened *stream.Opening
 	attach := func() error {
 		if holder := t.producers[spec.Name]; holder != nil {
 			return &takenError{
@@ -64,7 +65,11 @@ func (t *Topic) AddProducer(ctx context.Context, spec ProducerSpec) (*Producer, 
 	if err := t.evictDead(ctx, func() error { return t.call(attach) }); err != nil {
 		return nil, err
 	}
-	if err := t.wait(ctx, opened); err != nil {
+	err := t.wait(ctx, opened.Done)
+	if err == nil {
+		err = opened.Err
+	}
+	if err != nil {
 		p.Detach()
 		return nil, fmt.Errorf("open a ledger for %s: %w", t.name, err)
 	}

@@ -166,8 +166,13 @@ func (t *Topic) endOfTurn() {
 		t.stream.Step(now)
 		t.confirmPublishes()
 		t.deliver(now)
+		if t.stream.Err() != nil {
+			t.drain() // Acknowledgements still get their write.
+		}
 		t.state.Step()
-		if t.phase == draining && t.changing == 0 && t.stream.Idle() && t.state.Idle() {
+		if t.stream.Err() != nil && !t.state.Writing() {
+			t.host.Stop(t.stream.Err())
+		} else if t.phase == draining && t.changing == 0 && t.stream.Idle() && t.state.Idle() {
 			t.host.Stop(ErrClosed)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 )
 
@@ -24,6 +25,8 @@ var (
 	ErrDamaged = errors.New("stored data is damaged")
 	// ErrUnavailable means that the bookie is closed, failed, full or too busy.
 	ErrUnavailable = errors.New("bookie unavailable")
+	// ErrFull is the kind of ErrUnavailable that lasts until space is freed.
+	ErrFull = fmt.Errorf("%w: its disk is full; free some space or delete data", ErrUnavailable)
 )
 
 // BookieID is a bookie's random identity. It outlives its address.
