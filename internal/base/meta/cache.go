@@ -82,6 +82,16 @@ func (c *Cache[T]) Read(read func(*View[T]) error) error {
 	return read(c.view)
 }
 
+// lookup returns one record, and the revision that the cache has reached.
+func (c *Cache[T]) lookup(key string) (record Record[T], asOf Revision, err error) {
+	err = c.Read(func(v *View[T]) error {
+		asOf = c.revision
+		record, err = v.Get(key)
+		return err
+	})
+	return record, asOf, err
+}
+
 // Changed returns a channel that is closed at the next change. Take it before
 // reading, so that no change is missed.
 func (c *Cache[T]) Changed() <-chan struct{} {
