@@ -77,10 +77,12 @@ type Stats struct {
 	DiskReads, DamagedReads               int64
 	JournalSyncs, JournalBytes            int64
 	Checkpoints, CompactedBytes           int64
+	ScrubbedBytes, JournalReads, Damage   int64
 
 	// Gauges. LiveBytes is the part of the entry logs that is not deleted.
 	QueuedBytes, WriteCacheBytes, ReadCacheBytes int64
 	EntryLogs, EntryLogBytes, LiveBytes          int64
+	FreeBytes, TotalBytes                        int64
 	// LimboBelow, if not 0, means that ledgers with lower ids may have lost data.
 	LimboBelow int64
 	// DiskFull means that message data is refused for lack of space.

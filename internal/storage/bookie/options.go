@@ -60,6 +60,11 @@ type Options struct {
 	// DiskUsageThreshold, if set, is the used share of a disk from which message
 	// data is refused, however much is free.
 	DiskUsageThreshold float64
+
+	OnChange                          func()
+	Rejoin                            bool
+	ScrubInterval                     time.Duration
+	ScrubBytesPerSecond, MaxDiskBytes int64
 }
 
 func (o Options) withDefaults() (Options, error) {
