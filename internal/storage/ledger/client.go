@@ -7,11 +7,13 @@
 //   - A closed end never moves, and is never before a confirmed entry (P5).
 //   - Only explicit answers of "absent" from fenced bookies end a ledger. An
 //     error, a timeout or a bad checksum never does (P8).
-//   - A ledger is deleted only on a recorded intent (P4), and its record
-//     outlives its entries.
+//   - Every confirmed entry has an ack quorum of copies on the bookies that the
+//     record names for it, whether or not a change to the record has landed.
+//   - A ledger is deleted only on a recorded intent (P4), and its record goes
+//     only when its writer can confirm no more.
 //
-// The decisions are in quorum.go, pipeline.go, votes.go and record.go, which do
-// no I/O.
+// The decisions are in quorum.go, pipeline.go, seat.go, votes.go, census.go,
+// record.go and transition.go, which do no I/O.
 package ledger
 
 import (
@@ -20,6 +22,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"geminga/internal/base/meta"
@@ -44,8 +48,20 @@ type Options struct {
 	Logger *slog.Logger
 	// IDBlock is how many ids one write of the counter reserves. Default 128.
 	IDBlock int64
-	// BookieTimeout bounds each step of recovery and deletion. Default 30 s.
+	// BookieTimeout bounds a read, and each step of recovery, repair and
+	// deletion. Default 30 s.
 	BookieTimeout time.Duration
+	// SlowBookie is how long an add may take before its bookie is replaced, if
+	// another is at hand. Default 2 s.
+	SlowBookie time.Duration
+	// WriteTimeout is how long a writer goes on without confirming. Default 30 s.
+	WriteTimeout time.Duration
+	// HedgeDelay is how long a read waits before it also asks the next replica.
+	// Default 100 ms.
+	HedgeDelay time.Duration
+	// OnConfirm learns how long a sample of appends took to be confirmed. It
+	// must be quick, and may be nil.
+	OnConfirm func(time.Duration)
 	// RecoveryGrace is how long recovery waits for the remaining replicas of an
 	// entry, once enough have called it absent. Default 100 ms.
 	RecoveryGrace time.Duration
@@ -60,6 +76,9 @@ func (o Options) withDefaults() Options {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	o.IDBlock = cmp.Or(max(o.IDBlock, 0), 128)
 	o.BookieTimeout = cmp.Or(max(o.BookieTimeout, 0), 30*time.Second)
+	o.SlowBookie = cmp.Or(max(o.SlowBookie, 0), 2*time.Second)
+	o.WriteTimeout = cmp.Or(max(o.WriteTimeout, 0), 30*time.Second)
+	o.HedgeDelay = cmp.Or(max(o.HedgeDelay, 0), 100*time.Millisecond)
 	o.RecoveryGrace = cmp.Or(max(o.RecoveryGrace, 0), 100*time.Millisecond)
 	o.RecoveryBytes = cmp.Or(max(o.RecoveryBytes, 0), 1<<20)
 	o.MinBackoff = cmp.Or(max(o.MinBackoff, 0), 100*time.Millisecond)
@@ -67,7 +86,7 @@ func (o Options) withDefaults() Options {
 	return o
 }
 
-// Client creates, opens, recovers and deletes ledgers. It is safe for
+// Client creates, opens, recovers, repairs and deletes ledgers. It is safe for
 // concurrent use.
 type Client struct {
 	store     meta.Store
@@ -75,18 +94,47 @@ type Client struct {
 	opts      Options
 	ids       *idSource
 	collector *collector
+	steward   *steward
+
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	ensembleChanges, hedgedReads, copiedBytes atomic.Int64
 }
 
-// NewClient returns a client and starts its collector.
+// NewClient returns a client and starts its background work.
 func NewClient(store meta.Store, bookies Bookies, opts Options) *Client {
-	c := &Client{store: store, bookies: bookies, opts: opts.withDefaults()}
+	ctx, cancel := context.WithCancel(context.Background())
+	c := &Client{store: store, bookies: bookies, opts: opts.withDefaults(), cancel: cancel}
 	c.ids = newIDSource(store, c.opts.IDBlock)
-	c.collector = startCollector(c)
+	c.collector = &collector{client: c, wake: make(chan struct{}, 1)}
+	c.steward = newSteward(c)
+	c.running.Go(func() { c.collector.run(ctx) })
+	c.running.Go(func() { c.steward.watchBookies(ctx) })
+	c.running.Go(func() { c.steward.reportMisses(ctx) })
 	return c
 }
 
-// Close stops the collector and waits for it. The next client finishes its work.
-func (c *Client) Close() { c.collector.stop() }
+// Close stops the background work and waits for it. The next client finishes
+// any deletions.
+func (c *Client) Close() {
+	c.cancel()
+	c.running.Wait()
+}
+
+// Stats are a client's counters.
+type Stats struct {
+	EnsembleChanges int64
+	// HedgedReads counts the times that a replica was asked because another was slow.
+	HedgedReads int64
+	// CopiedBytes counts the payloads that repairs have written.
+	CopiedBytes int64
+}
+
+// Stats returns the counters.
+func (c *Client) Stats() Stats {
+	return Stats{EnsembleChanges: c.ensembleChanges.Load(), HedgedReads: c.hedgedReads.Load(), CopiedBytes: c.copiedBytes.Load()}
+}
 
 // CreateRequest describes a new ledger.
 type CreateRequest struct {
@@ -111,15 +159,19 @@ func (c *Client) Create(ctx context.Context, req CreateRequest) (*Ledger, error)
 	if err != nil {
 		return nil, fmt.Errorf("create ledger: %w", err)
 	}
-	id, err := c.ids.take(ctx, req.Above)
+	id, err := c.ids.take(ctx, max(req.Above, c.bookies.IDFloor()-1))
 	if err != nil {
 		return nil, fmt.Errorf("create ledger: reserve an id: %w", err)
 	}
 	key, value := recordKey(id), rec.encode()
+	var also []meta.Op
+	if c.where(rec.lastFragment().ensemble, func(c Condition) bool { return c != Healthy }) != 0 {
+		also = append(also, auditOp(id)) // The auditor may have counted that bookie's ledgers already.
+	}
 	if req.Commit != nil {
-		err = req.Commit(ctx, id, putIfAbsent(key, value))
+		err = req.Commit(ctx, id, putIfAbsent(key, value).And(meta.Txn{Then: also}))
 	} else {
-		err = createOnce(ctx, c.store, key, value)
+		err = createOnce(ctx, c.store, key, value, also...)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("create ledger %d: %w", id, err)
@@ -145,7 +197,7 @@ func (c *Client) place(req CreateRequest) (record, error) {
 // does not follow an open ledger: it reads only what the record shows to be
 // confirmed, which may be nothing.
 func (c *Client) Open(ctx context.Context, id int64) (*Ledger, error) {
-	rec, _, err := c.load(ctx, id)
+	rec, err := c.load(ctx, id)
 	if err != nil {
 		return nil, fmt.Errorf("open ledger %d: %w", id, err)
 	}

@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -36,22 +34,8 @@ func (c *Client) Collect() {
 // collector deletes ledgers. Every step can be repeated, so collectors on
 // several nodes may race, and any of them may die at any point.
 type collector struct {
-	client  *Client
-	wake    chan struct{}
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-}
-
-func startCollector(client *Client) *collector {
-	ctx, cancel := context.WithCancel(context.Background())
-	c := &collector{client: client, wake: make(chan struct{}, 1), cancel: cancel}
-	c.running.Go(func() { c.run(ctx) })
-	return c
-}
-
-func (c *collector) stop() {
-	c.cancel()
-	c.running.Wait()
+	client *Client
+	wake   chan struct{}
 }
 
 func (c *collector) run(ctx context.Context) {
@@ -131,31 +115,51 @@ func (c *collector) prepare(ctx context.Context, intent meta.KV) (meta.Txn, erro
 	}, nil
 }
 
-// tombstone tells every bookie that it can reach, and succeeds if that was all.
+// tombstone tells every bookie that it can reach. One that is down finds out
+// when it next sweeps, but a writer must be shut out before the record goes.
 func (c *collector) tombstone(ctx context.Context, id int64, kv meta.KV) error {
 	rec, err := decodeRecord(kv)
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, c.client.opts.BookieTimeout)
+	defer cancel()
+	all := rec.bookies()
+	errs := make([]error, len(all))
+	var telling sync.WaitGroup
+	for i, bookieID := range all {
+		telling.Go(func() {
+			bookie, err := c.client.bookies.Bookie(bookieID)
+			if err == nil {
+				err = bookie.Delete(ctx, id)
+			}
+			errs[i] = err
+		})
+	}
+	telling.Wait()
+
 	var failed failures
-	for _, bookieID := range rec.bookies() {
-		bookie, err := c.client.bookies.Bookie(bookieID)
-		if err == nil {
-			ctx, cancel := context.WithTimeout(ctx, c.client.opts.BookieTimeout)
-			err = bookie.Delete(ctx, id)
-			cancel()
+	var refusing positions
+	excused := true
+	for i, bookie := range all {
+		condition := c.client.bookies.Condition(bookie)
+		if errs[i] != nil && condition != Retired {
+			failed.add(c.client.bookies, bookie, errs[i])
+			excused = excused && condition >= Down
+		} else if position := slices.Index(rec.lastFragment().ensemble, bookie); position >= 0 {
+			refusing.add(position)
 		}
-		if err != nil {
-			failed.add(bookieID, err)
-		}
+	}
+	if excused && (rec.state == stateClosed || rec.quorums.vetoesAll(refusing)) {
+		return nil
 	}
 	return failed.err
 }
 
-func decodeIntent(kv meta.KV) (id int64, err error) {
-	id, err = strconv.ParseInt(strings.TrimPrefix(kv.Key, intentPrefix), 16, 64)
-	if err != nil || intentKey(id) != kv.Key {
-		return 0, fmt.Errorf("%w: %q does not name a ledger", meta.ErrBadRecord, kv.Key)
+func decodeIntent(kv meta.KV) (int64, error) {
+	id, err := ledgerOfKey(intentPrefix, kv.Key)
+	if err != nil {
+		return 0, err
 	}
 	return id, meta.Decode(kv, &ledgerpb.Deletion{})
 }

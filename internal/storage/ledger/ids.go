@@ -13,29 +13,62 @@ import (
 
 const firstID = 1
 
+// restoreGap is more ids than can have been issued since any backup.
+const restoreGap = 1 << 32
+
+// counter is the stored source of ids.
+type counter struct {
+	bound, restoredBelow int64
+	revision             meta.Revision
+}
+
+func loadCounter(ctx context.Context, store meta.Store) (counter, error) {
+	kv, err := store.Get(ctx, counterKey)
+	if err != nil || !kv.Exists() {
+		return counter{bound: firstID}, err
+	}
+	var stored ledgerpb.Counter
+	if err := meta.Decode(kv, &stored); err != nil {
+		return counter{}, err
+	}
+	if stored.GetBound() < firstID {
+		return counter{}, fmt.Errorf("%w: %q has the bound %d", meta.ErrBadRecord, kv.Key, stored.GetBound())
+	}
+	return counter{bound: stored.GetBound(), restoredBelow: stored.GetRestoredBelow(), revision: kv.Revision}, nil
+}
+
+func (c counter) save(ctx context.Context, store meta.Store) error {
+	_, err := store.Commit(ctx, meta.Txn{
+		If:   []meta.Cond{meta.Unchanged(counterKey, c.revision)},
+		Then: []meta.Op{meta.Put(counterKey, meta.Encode(&ledgerpb.Counter{Bound: c.bound, RestoredBelow: c.restoredBelow}))},
+	})
+	return err
+}
+
 // IDBound returns a number above every ledger id that the cluster has issued.
 // A bookie that holds a higher id is newer than the metadata, or foreign to it.
 func IDBound(ctx context.Context, store meta.Store) (int64, error) {
-	bound, _, err := loadCounter(ctx, store)
+	c, err := loadCounter(ctx, store)
 	if err != nil {
 		return 0, fmt.Errorf("read the ledger counter: %w", err)
 	}
-	return bound, nil
+	return c.bound, nil
 }
 
-func loadCounter(ctx context.Context, store meta.Store) (bound int64, rev meta.Revision, err error) {
-	kv, err := store.Get(ctx, counterKey)
-	if err != nil || !kv.Exists() {
-		return firstID, 0, err
+// AfterRestore prepares a store that may have lost its latest writes, before
+// anyone else uses it. No id that the bookies know is issued again, and no bookie
+// discards a ledger because the store has forgotten it (P4). It can be repeated.
+func AfterRestore(ctx context.Context, store meta.Store) error {
+	c, err := loadCounter(ctx, store)
+	if err == nil {
+		c.bound += restoreGap
+		c.restoredBelow = c.bound
+		err = c.save(ctx, store)
 	}
-	var counter ledgerpb.Counter
-	if err := meta.Decode(kv, &counter); err != nil {
-		return 0, 0, err
+	if err != nil {
+		return fmt.Errorf("advance the ledger counter: %w", err)
 	}
-	if counter.GetBound() < firstID {
-		return 0, 0, fmt.Errorf("%w: %q has the bound %d", meta.ErrBadRecord, kv.Key, counter.GetBound())
-	}
-	return counter.GetBound(), kv.Revision, nil
+	return nil
 }
 
 // idSource hands out ids from blocks that it reserves in the stored counter.
@@ -84,21 +117,18 @@ func (s *idSource) take(ctx context.Context, above int64) (int64, error) {
 // would not help, since another client may have written the same bound.
 func (s *idSource) reserve(ctx context.Context, above int64) error {
 	for unknown := 0; ; {
-		bound, rev, err := loadCounter(ctx, s.store)
+		c, err := loadCounter(ctx, s.store)
 		if err != nil {
 			return err
 		}
-		used := max(bound-1, above)
+		used := max(c.bound-1, above)
 		if used >= math.MaxInt64-s.block {
 			return fmt.Errorf("no ledger ids are left above %d", used)
 		}
-		limit := used + 1 + s.block
-		_, err = s.store.Commit(ctx, meta.Txn{
-			If:   []meta.Cond{meta.Unchanged(counterKey, rev)},
-			Then: []meta.Op{meta.Put(counterKey, meta.Encode(&ledgerpb.Counter{Bound: limit}))},
-		})
+		c.bound = used + 1 + s.block
+		err = c.save(ctx, s.store)
 		if err == nil {
-			s.next, s.limit = used+1, limit
+			s.next, s.limit = used+1, c.bound
 			return nil
 		}
 		if !errors.Is(err, meta.ErrConflict) {

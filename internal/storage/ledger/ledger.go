@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+
+	"geminga/internal/base/meta"
+	"geminga/internal/base/wire/bookiewire"
 )
 
 // Ledger is a handle on a ledger. It is safe for concurrent use, and holds
@@ -18,6 +21,8 @@ type Ledger struct {
 	record    atomic.Pointer[record]
 	confirmed atomic.Int64 // Reads stop here.
 	tenure    atomic.Pointer[tenure]
+	// shunned is the bookie that last kept a read waiting, or failed it.
+	shunned atomic.Pointer[bookiewire.BookieID]
 }
 
 // tenure is the creator's one chance to write. It is nil until taken.
@@ -33,11 +38,24 @@ func (c *Client) handle(id int64, rec record) *Ledger {
 	return l
 }
 
+// adopt takes a record as the handle's, unless that has a newer one.
+func (l *Ledger) adopt(rec record) {
+	for {
+		held := l.record.Load()
+		if held.revision >= rec.revision || l.record.CompareAndSwap(held, &rec) {
+			return
+		}
+	}
+}
+
 // ID returns the ledger's id.
 func (l *Ledger) ID() int64 { return l.id }
 
 // Owner returns what the ledger was created for.
 func (l *Ledger) Owner() string { return l.record.Load().owner }
+
+// Quorums returns how the ledger is replicated.
+func (l *Ledger) Quorums() Quorums { return l.record.Load().quorums }
 
 // Closed reports whether this handle knows the ledger to be closed.
 func (l *Ledger) Closed() bool { return l.record.Load().state == stateClosed }
@@ -69,14 +87,14 @@ func (l *Ledger) close(ctx context.Context, end End) error {
 	if err := l.checkFinal(end); err != nil {
 		return err
 	}
-	rec, err := l.client.update(ctx, l.id, closeAt(end))
+	rec, err := l.client.update(ctx, l.id, closeAt(end, nil), meta.Txn{})
 	if err != nil {
 		return err
 	}
 	if rec.end != end {
 		return fmt.Errorf("%w: recovery closed it at %+v, and its writer stopped at %+v", ErrFenced, rec.end, end)
 	}
-	l.record.Store(&rec)
+	l.adopt(rec)
 	return nil
 }
 

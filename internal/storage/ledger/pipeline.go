@@ -1,8 +1,7 @@
 package ledger
 
 import (
-	"errors"
-	"fmt"
+	"iter"
 	"slices"
 
 	"geminga/internal/base/wire/bookiewire"
@@ -13,6 +12,10 @@ import (
 type pipeline struct {
 	quorums   Quorums
 	confirmed End
+	// changing holds the positions whose change of bookie may be recorded or not.
+	// Each counts only when both its bookies have an entry, so what is confirmed
+	// meanwhile can be found, and fenced, under either record.
+	changing positions
 	// The batches with unconfirmed entries, linked from oldest to newest. The
 	// sender bounds them.
 	oldest, newest *batch
@@ -21,9 +24,20 @@ type pipeline struct {
 // batch is consecutive entries that travel together: each bookie gets its share
 // in one add, and answers for all of it.
 type batch struct {
-	unconfirmed    []bookiewire.Entry
-	stored, failed positions
-	next           *batch
+	unconfirmed      []bookiewire.Entry
+	seated, incoming answers
+	next             *batch
+}
+
+// answers is what the bookies of one ensemble last said of a batch.
+type answers struct{ stored, failed positions }
+
+func (a *answers) note(position int, err error) {
+	if err == nil {
+		a.stored.add(position)
+	} else {
+		a.failed.add(position)
+	}
 }
 
 // push starts following entries, which come straight after the last ones pushed.
@@ -40,31 +54,29 @@ func (p *pipeline) push(entries []bookiewire.Entry) *batch {
 
 func (p *pipeline) idle() bool { return p.oldest == nil }
 
-// answer takes a bookie's answer to its share of a batch. An error is final.
-func (p *pipeline) answer(b *batch, position int, err error) error {
-	if err == nil {
-		b.stored.add(position)
-		p.advance()
-		return nil
-	}
-	// One fence proves that a recoverer is at work, even if a quorum remains.
-	if errors.Is(err, bookiewire.ErrFenced) {
-		return err
-	}
-	b.failed.add(position)
-	// Write sets repeat after one lap of the ensemble.
-	for _, e := range b.unconfirmed[:min(len(b.unconfirmed), p.quorums.Ensemble)] {
-		if (p.quorums.writeSet(e.ID) & b.failed).count() >= p.quorums.veto() {
-			return fmt.Errorf("entry %d cannot reach an ack quorum of %d: %w", e.ID, p.quorums.Ack, err)
+func (p *pipeline) pending() iter.Seq[*batch] {
+	return func(yield func(*batch) bool) {
+		for b := p.oldest; b != nil && yield(b); b = b.next {
 		}
 	}
-	return nil
 }
 
+// finishChange seats the incoming bookies. What those before them stored counts
+// no more, since the record will not lead a reader there.
+func (p *pipeline) finishChange() {
+	for b := range p.pending() {
+		b.seated.stored = b.seated.stored&^p.changing | b.incoming.stored
+		b.seated.failed = b.seated.failed&^p.changing | b.incoming.failed
+		b.incoming = answers{}
+	}
+	p.changing = 0
+}
+
+// advance confirms what the answers so far allow.
 func (p *pipeline) advance() {
 	for !p.idle() {
 		b := p.oldest
-		n := p.withQuorum(b)
+		n := p.withQuorum(b, b.seated.stored&(b.incoming.stored|^p.changing))
 		if n > 0 {
 			p.confirmed = endAt(&b.unconfirmed[n-1])
 		}
@@ -78,10 +90,16 @@ func (p *pipeline) advance() {
 	p.newest = nil
 }
 
-// withQuorum counts a batch's leading entries that an ack quorum has stored.
-func (p *pipeline) withQuorum(b *batch) int {
+// blocked reports whether a batch needs a bookie that has failed it.
+func (p *pipeline) blocked(b *batch) bool {
+	return p.withQuorum(b, ^(b.seated.failed|b.incoming.failed)) < len(b.unconfirmed)
+}
+
+// withQuorum counts a batch's leading entries that have an ack quorum among some positions.
+func (p *pipeline) withQuorum(b *batch, among positions) int {
+	// Write sets repeat after one lap of the ensemble.
 	for i := range min(len(b.unconfirmed), p.quorums.Ensemble) {
-		if (p.quorums.writeSet(b.unconfirmed[i].ID) & b.stored).count() < p.quorums.Ack {
+		if (p.quorums.writeSet(b.unconfirmed[i].ID) & among).count() < p.quorums.Ack {
 			return i
 		}
 	}

@@ -1,10 +1,12 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"geminga/internal/base/wire/bookiewire"
 )
@@ -12,7 +14,7 @@ import (
 // Read returns consecutive, verified entries from first: at least one, and at
 // most through last and about maxBytes of payload. It stops at the last entry
 // that the handle knows to be confirmed, and fails with ErrOutOfRange if first
-// is beyond that. It makes no call to the metadata store.
+// is beyond that. It asks the metadata store only if every replica fails.
 func (l *Ledger) Read(ctx context.Context, first, last int64, maxBytes int) ([]bookiewire.Entry, error) {
 	confirmed := l.confirmed.Load()
 	if first < 0 || first > min(last, confirmed) {
@@ -56,25 +58,97 @@ func (l *Ledger) fillGaps(ctx context.Context, req bookiewire.Read, stripe []boo
 	}
 }
 
-// readAnyReplica asks the write set of a confirmed entry, one bookie at a time.
+// readAnyReplica reads from the write set of a confirmed entry.
 func (l *Ledger) readAnyReplica(ctx context.Context, req bookiewire.Read) ([]bookiewire.Entry, error) {
-	rec := l.record.Load()
-	frag, last := rec.fragmentOf(req.First)
-	req.Last = min(req.Last, last)
-	var failed failures
-	// The last member of a write set holds the longest run from this entry on.
-	for i := rec.quorums.Write - 1; i >= 0; i-- {
-		bookie := frag.ensemble[rec.quorums.position(req.First, i)]
-		entries, err := l.client.read(ctx, bookie, req)
-		if err == nil {
+	held := *l.record.Load()
+	entries, err := l.readWriteSet(ctx, held, req)
+	if err == nil || ctx.Err() != nil {
+		return entries, err
+	}
+	// Repair may have moved the entry, or an operator given it up.
+	rec, loadErr := l.client.load(ctx, l.id)
+	if errors.Is(loadErr, ErrNotFound) {
+		return nil, err
+	} else if loadErr != nil {
+		return nil, fmt.Errorf("%s; and cannot tell whether it has moved: %w", err.Error(), loadErr)
+	}
+	l.adopt(rec)
+	if !slices.Equal(rec.writeSet(req.First), held.writeSet(req.First)) {
+		if entries, err = l.readWriteSet(ctx, rec, req); err == nil {
 			return entries, nil
 		}
-		if ctx.Err() != nil {
-			return nil, ctx.Err()
-		}
-		failed.add(bookie, err)
 	}
-	return nil, failed.ofRead()
+	if loss := l.client.lossAt(ctx, l.id, rec, req.First); loss != nil {
+		return nil, loss
+	}
+	return nil, err
+}
+
+func (l *Ledger) readWriteSet(ctx context.Context, rec record, req bookiewire.Read) ([]bookiewire.Entry, error) {
+	_, last := rec.fragmentOf(req.First)
+	req.Last = min(req.Last, last)
+	var shunned bookiewire.BookieID
+	if id := l.shunned.Load(); id != nil {
+		shunned = *id
+	}
+	bookies := rec.writeSet(req.First)
+	l.client.rank(bookies, shunned)
+	entries, from, err := l.client.readAny(ctx, bookies, req)
+	if err == nil && from > 0 {
+		l.shunned.Store(&bookies[0])
+	}
+	return entries, err
+}
+
+// rank moves the bookies that are likely to answer to the front.
+func (c *Client) rank(bookies []bookiewire.BookieID, shunned bookiewire.BookieID) {
+	doubt := func(id bookiewire.BookieID) Condition {
+		if id == shunned {
+			return max(c.bookies.Condition(id), Suspect)
+		}
+		return c.bookies.Condition(id)
+	}
+	slices.SortStableFunc(bookies, func(a, b bookiewire.BookieID) int { return cmp.Compare(doubt(a), doubt(b)) })
+}
+
+// readAny asks bookies in turn: the next when one fails, or has taken HedgeDelay.
+// It returns the first good answer, and whose it was.
+func (c *Client) readAny(ctx context.Context, bookies []bookiewire.BookieID, req bookiewire.Read) ([]bookiewire.Entry, int, error) {
+	limited, cancel := context.WithTimeout(ctx, c.opts.BookieTimeout)
+	defer cancel()
+	replies := make(chan reply, len(bookies))
+	call := func(i int) {
+		entries, err := c.read(limited, bookies[i], req)
+		replies <- reply{position: i, entries: entries, err: err}
+	}
+	var failed failures
+	for asked, answered := 0, 0; answered < len(bookies); {
+		var slow <-chan time.Time
+		if asked < len(bookies) {
+			if len(bookies) == 1 {
+				call(asked)
+			} else {
+				go call(asked)
+			}
+			if asked++; asked < len(bookies) {
+				slow = time.After(c.opts.HedgeDelay)
+			}
+		}
+		select {
+		case <-slow:
+			c.hedgedReads.Add(1)
+		case got := <-replies:
+			if got.err == nil {
+				return got.entries, got.position, nil
+			}
+			if ctx.Err() != nil {
+				return nil, 0, ctx.Err()
+			}
+			answered++
+			failed.add(c.bookies, bookies[got.position], got.err)
+		}
+	}
+	return nil, 0, failed.ofRead()
 }
 
 // read returns req.First from one bookie, and as much of the rest as is sound.
@@ -134,8 +208,8 @@ type failures struct {
 	transient bool // Some bookie may answer better later.
 }
 
-func (f *failures) add(bookie bookiewire.BookieID, err error) {
-	if !errors.Is(err, bookiewire.ErrAbsent) && !errors.Is(err, bookiewire.ErrDamaged) {
+func (f *failures) add(among Bookies, bookie bookiewire.BookieID, err error) {
+	if !errors.Is(err, bookiewire.ErrAbsent) && !errors.Is(err, bookiewire.ErrDamaged) && among.Condition(bookie) != Retired {
 		f.transient = true
 	}
 	if f.err == nil {

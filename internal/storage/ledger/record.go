@@ -37,6 +37,10 @@ type record struct {
 	end       End // If closed.
 	fragments []fragment
 	owner     string
+	// accepted covers the entries whose loss an operator has accepted.
+	accepted span
+	// revision is that of the stored copy, or zero if it is not known.
+	revision meta.Revision
 }
 
 // fragment names the ensemble for the entries from first to the next fragment.
@@ -46,7 +50,7 @@ type fragment struct {
 }
 
 func newRecord(q Quorums, ensemble []bookiewire.BookieID, owner string) record {
-	return record{quorums: q, state: stateOpen, fragments: []fragment{{ensemble: ensemble}}, owner: owner}
+	return record{quorums: q, state: stateOpen, fragments: []fragment{{ensemble: ensemble}}, owner: owner, accepted: noSpan()}
 }
 
 func (r record) lastFragment() fragment { return r.fragments[len(r.fragments)-1] }
@@ -58,6 +62,35 @@ func (r record) fragmentOf(entry int64) (f fragment, last int64) {
 		last = r.fragments[i].first - 1
 	}
 	return r.fragments[i], last
+}
+
+// settled reports whether a fragment's entries are all written.
+func (r record) settled(index int) bool { return index < len(r.fragments)-1 || r.state == stateClosed }
+
+// span returns a fragment's entries. It is endless until the fragment is settled.
+func (r record) span(index int) span {
+	s := span{first: r.fragments[index].first, last: math.MaxInt64}
+	if index < len(r.fragments)-1 {
+		s.last = r.fragments[index+1].first - 1
+	} else if r.state == stateClosed {
+		s.last = r.end.LastEntry
+	}
+	return s
+}
+
+// writeSet returns an entry's bookies, with the best to read from first. If
+// entries are striped, that is the one with the longest run from this entry on.
+// If not, it is always the same, so that its reading ahead pays.
+func (r record) writeSet(entry int64) []bookiewire.BookieID {
+	frag, _ := r.fragmentOf(entry)
+	if r.quorums.Write == r.quorums.Ensemble {
+		entry = 0
+	}
+	set := make([]bookiewire.BookieID, r.quorums.Write)
+	for i := range set {
+		set[i] = frag.ensemble[r.quorums.position(entry, len(set)-1-i)]
+	}
+	return set
 }
 
 // confirmed returns the last entry that the record alone shows to be confirmed.
@@ -77,30 +110,6 @@ func (r record) bookies() []bookiewire.BookieID {
 	}
 	slices.Sort(ids)
 	return slices.Compact(ids)
-}
-
-// A transition returns what a record should become, and whether that differs.
-// It must find nothing to change in its own result, so that it can be repeated.
-type transition func(record) (next record, changed bool)
-
-func beginRecovery(r record) (record, bool) {
-	if r.state != stateOpen {
-		return r, false
-	}
-	r.state = stateInRecovery
-	return r, true
-}
-
-// closeAt leaves a closed ledger as it is. The writer may overtake a recoverer:
-// its end covers all that was confirmed, and the recoverer will adopt it.
-func closeAt(end End) transition {
-	return func(r record) (record, bool) {
-		if r.state == stateClosed {
-			return r, false
-		}
-		r.state, r.end = stateClosed, end
-		return r, true
-	}
 }
 
 func (r record) validate() error {
@@ -159,6 +168,9 @@ func (r record) encode() []byte {
 		Length:       r.end.Length,
 		Owner:        []byte(r.owner),
 	}
+	if !r.accepted.empty() {
+		stored.AcceptedLoss = &ledgerpb.Span{First: r.accepted.first, Last: r.accepted.last}
+	}
 	for _, f := range r.fragments {
 		stored.Fragments = append(stored.Fragments,
 			&ledgerpb.Fragment{FirstEntry: f.first, Bookies: convertStrings[string](f.ensemble)})
@@ -176,6 +188,12 @@ func decodeRecord(kv meta.KV) (record, error) {
 		state:   stored.GetState(),
 		end:     End{LastEntry: stored.GetLastEntry(), Length: stored.GetLength()},
 		owner:   string(stored.GetOwner()),
+
+		accepted: noSpan(),
+		revision: kv.Revision,
+	}
+	if loss := stored.GetAcceptedLoss(); loss != nil {
+		r.accepted = span{loss.GetFirst(), loss.GetLast()}
 	}
 	for _, f := range stored.GetFragments() {
 		r.fragments = append(r.fragments,

@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"geminga/internal/base/meta"
 	"geminga/internal/base/wire/bookiewire"
 )
 
@@ -15,7 +16,7 @@ import (
 // of recoverers may race, and all that succeed return the same end. After an
 // error the writer may be fenced already, and Recover can be called again.
 func (c *Client) Recover(ctx context.Context, id int64) (*Ledger, error) {
-	rec, err := c.update(ctx, id, beginRecovery)
+	rec, err := c.update(ctx, id, beginRecovery, meta.Txn{})
 	if err == nil && rec.state != stateClosed {
 		rec, err = c.finishRecovery(ctx, id, rec)
 	}
@@ -26,12 +27,18 @@ func (c *Client) Recover(ctx context.Context, id int64) (*Ledger, error) {
 }
 
 func (c *Client) finishRecovery(ctx context.Context, id int64, rec record) (record, error) {
-	end, err := recovery{client: c, id: id, record: rec}.findEnd(ctx)
+	r := &recovery{client: c, id: id, record: rec}
+	end, err := r.findEnd(ctx)
 	if err == nil {
-		return c.update(ctx, id, closeAt(end))
+		var also meta.Txn
+		if rec.quorums.Write > rec.quorums.Ack && end.LastEntry != bookiewire.NoEntry {
+			// The writer is not here to say which adds its bookies missed.
+			also.Then = []meta.Op{auditOp(id)}
+		}
+		return c.update(ctx, id, closeAt(end, r.added), also)
 	}
 	// Someone else may have closed or deleted the ledger meanwhile.
-	switch now, _, loadErr := c.load(ctx, id); {
+	switch now, loadErr := c.load(ctx, id); {
 	case errors.Is(loadErr, ErrNotFound):
 		return record{}, loadErr
 	case loadErr == nil && now.state == stateClosed:
@@ -46,6 +53,10 @@ type recovery struct {
 	client *Client
 	id     int64
 	record record
+	// added holds its changes of ensemble, which only the close records. Until
+	// then the newcomers are written to and never read, as they would call
+	// confirmed entries absent.
+	added []fragment
 }
 
 // reply is a bookie's answer to one of recovery's calls.
@@ -56,7 +67,7 @@ type reply struct {
 	err      error
 }
 
-func (r recovery) findEnd(ctx context.Context) (End, error) {
+func (r *recovery) findEnd(ctx context.Context) (End, error) {
 	confirmed, err := r.fence(ctx)
 	if err != nil {
 		return End{}, fmt.Errorf("fence: %w", err)
@@ -85,7 +96,7 @@ func (r recovery) findEnd(ctx context.Context) (End, error) {
 }
 
 // measure learns the ledger's length from its last entry, a confirmed one.
-func (r recovery) measure(ctx context.Context, last int64) (End, error) {
+func (r *recovery) measure(ctx context.Context, last int64) (End, error) {
 	entries, err := r.seek(ctx, last, last)
 	if err == nil && len(entries) == 0 {
 		err = ErrDamaged
@@ -98,7 +109,7 @@ func (r recovery) measure(ctx context.Context, last int64) (End, error) {
 
 // fence returns the last entry known to be confirmed, once the writer can
 // confirm no new ones.
-func (r recovery) fence(ctx context.Context) (int64, error) {
+func (r *recovery) fence(ctx context.Context) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, r.client.opts.BookieTimeout)
 	defer cancel()
 	ensemble := r.record.lastFragment().ensemble
@@ -119,7 +130,7 @@ func (r recovery) fence(ctx context.Context) (int64, error) {
 		got := <-replies
 		tally.answer(got.position, got.lac, got.err)
 		if got.err != nil {
-			failed.add(ensemble[got.position], got.err)
+			failed.add(r.client.bookies, ensemble[got.position], got.err)
 		}
 	}
 	return tally.confirmed, nil
@@ -127,7 +138,7 @@ func (r recovery) fence(ctx context.Context) (int64, error) {
 
 // seek returns one bookie's entries from first on, or none if first was never
 // confirmed and nobody supplies it.
-func (r recovery) seek(ctx context.Context, first, last int64) ([]bookiewire.Entry, error) {
+func (r *recovery) seek(ctx context.Context, first, last int64) ([]bookiewire.Entry, error) {
 	ctx, cancel := context.WithTimeout(ctx, r.client.opts.BookieTimeout)
 	defer cancel()
 	// The read fences too. A bookie that the fence has not reached could
@@ -154,7 +165,7 @@ func (r recovery) seek(ctx context.Context, first, last int64) ([]bookiewire.Ent
 				return got.entries, nil
 			}
 			vote.answer(got.position, got.err)
-			failed.add(frag.ensemble[got.position], got.err)
+			failed.add(r.client.bookies, frag.ensemble[got.position], got.err)
 		}
 	}
 	if vote.neverConfirmed() {
@@ -163,32 +174,71 @@ func (r recovery) seek(ctx context.Context, first, last int64) ([]bookiewire.Ent
 	return nil, failed.ofRead()
 }
 
+// rewriteAttempts bounds the ensembles that one rewrite tries.
+const rewriteAttempts = 8
+
 // rewrite brings entries, which may have just one copy, up to an ack quorum.
-func (r recovery) rewrite(ctx context.Context, entries []bookiewire.Entry) error {
+func (r *recovery) rewrite(ctx context.Context, entries []bookiewire.Entry) error {
 	ctx, cancel := context.WithTimeout(ctx, r.client.opts.BookieTimeout)
 	defer cancel()
+	for attempt := 1; ; attempt++ {
+		changed, err := r.write(ctx, entries)
+		if !changed || attempt == rewriteAttempts {
+			return err
+		}
+	}
+}
+
+// write fails if a bookie that it needs fails, and reports whether it could
+// replace that one. It also stops to replace one that is slow.
+func (r *recovery) write(ctx context.Context, entries []bookiewire.Entry) (changed bool, err error) {
 	ensemble := r.record.lastFragment().ensemble
+	if len(r.added) > 0 {
+		ensemble = r.added[len(r.added)-1].ensemble
+	}
 	p := pipeline{quorums: r.record.quorums}
 	b := p.push(entries)
 	replies := make(chan reply, len(ensemble))
+	var asked positions
 	for position, bookie := range ensemble {
 		if share := p.quorums.share(entries, position); len(share) > 0 {
+			asked.add(position)
 			r.client.add(bookie, bookiewire.Add{Entries: share, Recovery: true, Reserve: true}, func(err error) {
 				replies <- reply{position: position, err: err}
 			})
 		}
 	}
-	for !p.idle() {
+	for slow := time.After(r.client.opts.SlowBookie); !p.idle(); p.advance() {
 		select {
 		case <-ctx.Done():
-			return ctx.Err()
+			return false, ctx.Err()
+		case <-slow:
+			if r.replace(entries[0].ID, ensemble, asked&^b.seated.stored) {
+				return true, fmt.Errorf("%w: too slow", bookiewire.ErrUnavailable)
+			}
 		case got := <-replies:
-			if err := p.answer(b, got.position, got.err); err != nil {
-				return fmt.Errorf("bookie %s: %w", ensemble[got.position], err)
+			b.seated.note(got.position, got.err)
+			if deleted := errors.Is(got.err, ErrFenced); deleted || p.blocked(b) {
+				changed = !deleted && r.replace(entries[0].ID, ensemble, b.seated.failed)
+				return changed, fmt.Errorf("bookie %s: %w", ensemble[got.position], got.err)
 			}
 		}
 	}
-	return nil
+	return false, nil
+}
+
+func (r *recovery) replace(first int64, ensemble []bookiewire.BookieID, unfit positions) bool {
+	for position, bookie := range ensemble {
+		if unfit.has(position) {
+			r.client.bookies.Suspect(bookie)
+		}
+	}
+	vacancy := Vacancy{Ledger: r.id, Quorums: r.record.quorums, Ensemble: ensemble, Reserve: true, Recovery: true}
+	next, changed := r.client.replace(vacancy, unfit)
+	if changed != 0 {
+		r.added = withFragment(r.added, fragment{first: first, ensemble: next})
+	}
+	return changed != 0
 }
 
 // ask calls some of an ensemble at once. The channel has room for every reply,

@@ -1,7 +1,10 @@
 package ledger
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"time"
 
 	"geminga/internal/base/loop"
 	"geminga/internal/base/wire/bookiewire"
@@ -12,8 +15,9 @@ import (
 type Listener interface {
 	// Confirmed says that every entry up to and with through is durable.
 	Confirmed(through int64)
-	// Failed is final. Unconfirmed entries may be stored or not; Close or
-	// Recover settles which.
+	// Failed is final. It follows a fence, a refusal that will last, or
+	// WriteTimeout with no progress. Unconfirmed entries may be stored or not;
+	// Close or Recover settles which.
 	Failed(err error)
 }
 
@@ -21,31 +25,57 @@ type Listener interface {
 // that loop's events.
 type Writer struct {
 	ledger   *Ledger
+	client   *Client
 	loop     *loop.Loop
 	listener Listener
-	ensemble []bookiewire.BookieID
+	ctx      context.Context // Ends when the writer stops.
+	cancel   context.CancelFunc
 
 	appended End
 	pipeline pipeline
-	// stopped is set by failure or by Seal, and freezes the pipeline.
+	// seats is the recorded ensemble. During a change, incoming has the
+	// newcomers, and nil at the other positions.
+	seats, incoming []*seat
+
+	// The timer runs only while adds are outstanding.
+	timer   *time.Timer
+	ticking bool
+	// stalled counts ticks since entries began to wait, or one was confirmed.
+	stalled     int
+	lastFailure error
+	// timed is the entry whose wait is being measured, unless timedSince is zero.
+	timed      int64
+	timedSince time.Time
+
+	// stopped freezes the pipeline.
 	stopped, sealed bool
 }
 
-// Writer returns the ledger's writer. It panics unless the handle came from
-// Create, and has had neither a writer nor a call of Close.
-func (l *Ledger) Writer(on *loop.Loop, listener Listener) *Writer {
+// Writer returns the ledger's writer, which stops in silence when ctx ends. It
+// is called on the loop. It panics unless the handle came from Create, and has
+// had neither a writer nor a call of Close.
+func (l *Ledger) Writer(ctx context.Context, on *loop.Loop, listener Listener) *Writer {
 	if !l.creator || !l.tenure.CompareAndSwap(nil, &tenure{}) {
 		panic(fmt.Sprintf("ledger %d: only its creator may write, and only once", l.id))
 	}
 	rec := l.record.Load()
-	return &Writer{
-		ledger:   l,
-		loop:     on,
-		listener: listener,
-		ensemble: rec.lastFragment().ensemble,
+	w := &Writer{
+		ledger: l, client: l.client, loop: on, listener: listener,
 		appended: emptyEnd(),
 		pipeline: pipeline{quorums: rec.quorums, confirmed: emptyEnd()},
 	}
+	for position, bookie := range rec.lastFragment().ensemble {
+		w.seats = append(w.seats, &seat{bookie: bookie, position: position})
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	disarm := context.AfterFunc(ctx, func() { on.Post(w.stop) })
+	w.ctx, w.cancel = ctx, func() {
+		disarm()
+		cancel()
+	}
+	w.client.steward.follow(w)
+	w.review()
+	return w
 }
 
 // Append sends one entry for each payload; ids are consecutive from 0. It never
@@ -59,17 +89,13 @@ func (w *Writer) Append(payloads [][]byte) {
 	if w.stopped || len(payloads) == 0 {
 		return
 	}
-	entries := w.number(payloads)
-	b := w.pipeline.push(entries)
-	for position, bookie := range w.ensemble {
-		share := w.pipeline.quorums.share(entries, position)
-		if len(share) == 0 {
-			continue
-		}
-		w.ledger.client.add(bookie, bookiewire.Add{Entries: share, Reserve: w.ledger.reserve}, func(err error) {
-			w.loop.Post(func() { w.answered(b, position, err) })
-		})
+	b := w.pipeline.push(w.number(payloads))
+	if w.client.opts.OnConfirm != nil && w.timedSince.IsZero() {
+		w.timed, w.timedSince = w.appended.LastEntry, time.Now()
 	}
+	w.sendTo(w.seats, b, w.pipeline.quorums.everyone())
+	w.sendTo(w.incoming, b, w.pipeline.changing)
+	w.keepTicking()
 }
 
 func (w *Writer) number(payloads [][]byte) []bookiewire.Entry {
@@ -89,20 +115,75 @@ func (w *Writer) number(payloads [][]byte) []bookiewire.Entry {
 	return entries
 }
 
-func (w *Writer) answered(b *batch, position int, answer error) {
-	if w.stopped {
-		return
+// sendTo gives some of an ensemble their shares of what a batch has unconfirmed.
+func (w *Writer) sendTo(seats []*seat, b *batch, whom positions) {
+	for position, s := range seats {
+		if !whom.has(position) {
+			continue
+		}
+		share := w.pipeline.quorums.share(b.unconfirmed, position)
+		if len(share) == 0 {
+			continue
+		}
+		s.sent++
+		w.client.add(s.bookie, bookiewire.Add{Entries: share, Reserve: w.ledger.reserve}, func(err error) {
+			w.loop.Post(func() { w.answered(b, s, err) })
+		})
 	}
+}
+
+func (w *Writer) answered(b *batch, s *seat, err error) {
+	s.answered++
+	if err != nil && !errors.Is(err, ErrFenced) {
+		w.noteMiss(s)
+	}
+	switch {
+	case w.stopped:
+		return
+	case errors.Is(err, ErrFenced):
+		// One fence proves that a recoverer is at work, even if a quorum remains.
+		w.fail(fmt.Errorf("bookie %s: %w", s.bookie, err))
+		return
+	case w.seats[s.position] == s:
+		b.seated.note(s.position, err)
+	case w.incoming != nil && w.incoming[s.position] == s:
+		b.incoming.note(s.position, err)
+	default:
+		return // It has been replaced.
+	}
+	if err != nil {
+		w.refused(b, s, err)
+	} else {
+		w.confirm()
+	}
+}
+
+// noteMiss has the auditor look for entries that were confirmed without a bookie.
+func (w *Writer) noteMiss(s *seat) {
+	if q := w.pipeline.quorums; q.Write > q.Ack {
+		w.client.steward.noteMiss(w.ledger.id, s.bookie)
+	}
+}
+
+func (w *Writer) confirm() {
 	before := w.pipeline.confirmed.LastEntry
-	if err := w.pipeline.answer(b, position, answer); err != nil {
-		w.stop()
-		w.listener.Failed(fmt.Errorf("write ledger %d to bookie %s: %w", w.ledger.id, w.ensemble[position], err))
+	w.pipeline.advance()
+	through := w.pipeline.confirmed.LastEntry
+	if through == before {
 		return
 	}
-	if through := w.pipeline.confirmed.LastEntry; through > before {
-		w.ledger.confirmed.Store(through) // First, so that the listener can read it.
-		w.listener.Confirmed(through)
+	w.stalled = 0
+	if !w.timedSince.IsZero() && through >= w.timed {
+		w.client.opts.OnConfirm(time.Since(w.timedSince))
+		w.timedSince = time.Time{}
 	}
+	w.ledger.confirmed.Store(through) // First, so that the listener can read it.
+	w.listener.Confirmed(through)
+}
+
+func (w *Writer) fail(cause error) {
+	w.stop()
+	w.listener.Failed(fmt.Errorf("write ledger %d: %w", w.ledger.id, cause))
 }
 
 // Seal ends appends and calls of the listener, and returns what was confirmed.
@@ -114,7 +195,15 @@ func (w *Writer) Seal() End {
 }
 
 func (w *Writer) stop() {
+	if w.stopped {
+		return
+	}
 	w.stopped = true
+	w.cancel()
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+	w.client.steward.forget(w)
 	w.pipeline.oldest, w.pipeline.newest = nil, nil
 	w.ledger.tenure.Store(&tenure{over: true, end: w.pipeline.confirmed})
 }

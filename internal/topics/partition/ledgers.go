@@ -2,13 +2,16 @@ package partition
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"geminga/internal/base/meta"
+	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/storage/ledger"
 )
 
@@ -40,11 +43,37 @@ func LedgerID(key string) (int64, error) {
 	return id, nil
 }
 
-// CreateLedger creates a ledger with an id above the given one, and lists it
-// with the given record.
-func (h *Host) CreateLedger(ctx context.Context, shelf Shelf, above int64, record []byte) (*ledger.Ledger, error) {
+// NewLedger is the outcome of CreateLedger: a ledger, or why the bookies could
+// not take one.
+type NewLedger struct {
+	*ledger.Ledger
+	Quorums ledger.Quorums
+	Setback Setback
+}
+
+// placementRetryDelay spaces the attempts at a ledger that no bookies can take.
+const placementRetryDelay = time.Second
+
+// CreateLedger creates a ledger under the present policies, with an id above
+// the given one, and lists it with the given record. It is called on the loop,
+// and calls done as Do does.
+func (h *Host) CreateLedger(shelf Shelf, above int64, record []byte, done func(NewLedger)) {
+	result := NewLedger{Quorums: h.Policies.Quorums}
+	h.Do(func(ctx context.Context) (err error) {
+		result.Ledger, err = h.create(ctx, shelf, result.Quorums, above, record)
+		if errors.Is(err, bookiewire.ErrUnavailable) {
+			result.Setback.Cause, err = err, nil
+		}
+		return err
+	}, func() {
+		result.Setback.Quorums, result.Setback.Until = result.Quorums, time.Now().Add(placementRetryDelay)
+		done(result)
+	})
+}
+
+func (h *Host) create(ctx context.Context, shelf Shelf, quorums ledger.Quorums, above int64, record []byte) (*ledger.Ledger, error) {
 	return h.Ledgers.Create(ctx, ledger.CreateRequest{
-		Quorums: h.Quorums,
+		Quorums: quorums,
 		Above:   above,
 		Owner:   h.Claim.Key(string(shelf)),
 		// Consumers must be able to acknowledge their way out of a full disk.
@@ -54,6 +83,11 @@ func (h *Host) CreateLedger(ctx context.Context, shelf Shelf, above int64, recor
 			return h.Claim.Commit(ctx, txn.And(meta.Txn{Then: []meta.Op{list}}))
 		},
 	})
+}
+
+// Writer returns a ledger's writer, which runs on the loop until the host stops.
+func (h *Host) Writer(l *ledger.Ledger, listener ledger.Listener) *ledger.Writer {
+	return l.Writer(h.ctx, &h.Loop, listener)
 }
 
 // DropLedgers unlists at most MaxDrops ledgers and has them deleted, in one

@@ -2,11 +2,12 @@
 //
 // The stored state is the folded record in the metadata store, if there is
 // one, followed by the listed state ledgers in order. Each new ledger opens
-// with a snapshot of everything, and deltas follow.
+// with a snapshot of everything, and deltas follow. While the bookies can take
+// no ledger, each write replaces the folded record instead.
 //
 // Invariants:
-//   - Sync reports success only when an ack quorum has every earlier change.
-//   - Any other change starts its write within FlushDelay (P3), given a ledger.
+//   - Sync reports success only when every earlier change is durable.
+//   - Any other change starts its write within a second (P3), if it can be stored.
 //   - Older forms are dropped only when a snapshot that replaces them is durable.
 //   - Writing to an open log never waits for the metadata store (P6).
 //
@@ -15,6 +16,7 @@
 package statelog
 
 import (
+	"errors"
 	"time"
 
 	"geminga/internal/storage/ledger"
@@ -22,8 +24,12 @@ import (
 	"geminga/internal/topics/statelog/statepb"
 )
 
-// FlushDelay is how long changes that nobody waits for gather before a write.
-const FlushDelay = 100 * time.Millisecond
+// flushDelay is how long changes that nobody waits for gather before a write,
+// unless the policies ask for longer.
+const flushDelay = 100 * time.Millisecond
+
+// failurePause is how long the log does without a ledger after one has failed.
+const failurePause = 10 * time.Second
 
 // A ledger is replaced once its deltas outweigh its snapshot and pass one of
 // these, which bounds the time that loading takes.
@@ -65,22 +71,26 @@ type Log struct {
 	timer   *time.Timer   // Makes it due. Set only while there are changes.
 	write   *write        // Under way.
 
-	wanted bool          // Keep a ledger open.
-	fold   bool          // Close it, and fold the state if that is small.
-	opened chan struct{} // Closed when there is a head. Nil if nobody asked.
-	head   *head
-	spare  *ledger.Ledger
+	wanted  bool          // Keep a ledger open.
+	fold    bool          // Close it, and fold the state if that is small.
+	opened  chan struct{} // Nil if nobody is waiting.
+	head    *head
+	spare   *partition.NewLedger
+	setback partition.Setback
 
-	busy       bool    // A chore is under way.
-	listed     []int64 // State ledgers, oldest first.
-	folded     bool    // The folded record exists.
-	superseded bool    // The head's snapshot is durable, and older forms remain.
+	busy   bool    // A chore is under way.
+	listed []int64 // State ledgers, oldest first.
+	folded bool    // The folded record exists.
+	unused []int64 // Listed ledgers that nothing durable depends on.
+	// supersedes is a ledger whose snapshot is durable, while older forms remain.
+	supersedes *ledger.Ledger
 }
 
 // head is the ledger being written.
 type head struct {
 	log            *Log
 	ledger         *ledger.Ledger
+	quorums        ledger.Quorums
 	writer         *ledger.Writer
 	entries, bytes int64
 	snapshotBytes  int64
@@ -107,9 +117,18 @@ func (l *Log) Forget(key Key) {
 // Changed notes that a tracked piece of state has something to save.
 func (l *Log) Changed(key Key) {
 	l.dirty[key] = struct{}{}
-	if l.timer == nil && !l.due {
-		l.timer = time.AfterFunc(FlushDelay, func() { l.host.Loop.Run(l.Flush) })
+	if l.timer != nil || l.due {
+		return
 	}
+	delay := flushDelay
+	if rate := l.host.Policies.AckSaveRate; rate > 0 {
+		delay = max(delay, time.Duration(float64(time.Second)/rate))
+	}
+	l.flushAfter(delay)
+}
+
+func (l *Log) flushAfter(delay time.Duration) {
+	l.timer = time.AfterFunc(delay, func() { l.host.Loop.Run(l.Flush) })
 }
 
 // Flush starts the write of all changes without further delay.
@@ -134,7 +153,8 @@ func (l *Log) Sync(done func(error)) {
 	}
 }
 
-// Open asks for a ledger to write to. The channel is closed once there is one.
+// Open asks for a ledger to write to. The channel is closed once there is one,
+// or the log has to do without.
 func (l *Log) Open() <-chan struct{} {
 	l.wanted, l.fold = true, false
 	if l.opened == nil {
@@ -149,6 +169,18 @@ func (l *Log) Release() {
 	l.wanted, l.fold = false, true
 	l.Flush()
 }
+
+// Setback returns why the last ledger could not be created or written, or nil.
+func (l *Log) Setback() error { return l.setback.Under(l.host.Policies.Quorums) }
+
+// Settled reports whether later changes will be written under the present
+// quorums, unless the bookies have just refused those.
+func (l *Log) Settled(now time.Time) bool {
+	return !l.outdated() || l.spare != nil || l.setback.Stands(l.host.Policies.Quorums, now)
+}
+
+// outdated reports whether the head has other quorums than the policies ask for.
+func (l *Log) outdated() bool { return l.head != nil && l.head.quorums != l.host.Policies.Quorums }
 
 // Idle reports whether no ledger is open and no work is left.
 func (l *Log) Idle() bool { return !l.needsLedger() && !l.busy && l.head == nil && l.spare == nil }
@@ -166,7 +198,10 @@ func (l *Log) Abandon() {
 }
 
 // Step starts the I/O that the log's state calls for.
-func (l *Log) Step() {
+func (l *Log) Step(now time.Time) {
+	if l.spare != nil && l.spare.Quorums != l.host.Policies.Quorums {
+		l.unused, l.spare = append(l.unused, l.spare.ID()), nil
+	}
 	switch {
 	case l.write != nil:
 	case l.spare != nil:
@@ -174,12 +209,13 @@ func (l *Log) Step() {
 	case l.due && l.head != nil:
 		l.writeChanges()
 	}
-	if l.head != nil && l.opened != nil {
+	hindered := l.setback.Stands(l.host.Policies.Quorums, now)
+	if l.opened != nil && (l.head != nil || hindered) {
 		close(l.opened)
 		l.opened = nil
 	}
 	if !l.busy {
-		l.startChore()
+		l.startChore(hindered)
 	}
 }
 
@@ -191,8 +227,8 @@ func (l *Log) useSpare() {
 	if l.head != nil {
 		l.head.writer.Seal()
 	}
-	l.head = &head{log: l, ledger: l.spare}
-	l.head.writer = l.spare.Writer(&l.host.Loop, l.head)
+	l.head = &head{log: l, ledger: l.spare.Ledger, quorums: l.spare.Quorums}
+	l.head.writer = l.host.Writer(l.spare.Ledger, l.head)
 	l.spare = nil
 	sections, states := l.snapshot()
 	l.start(sections, &write{opening: true, states: states})
@@ -224,11 +260,29 @@ func (l *Log) start(sections []*statepb.Section, w *write) {
 		l.head.entries++
 		l.head.bytes += int64(len(payload))
 	}
-	w.lastEntry, w.waiters = l.head.entries-1, l.waiters
+	w.lastEntry = l.head.entries - 1
+	l.begin(w)
+	l.head.writer.Append(payloads)
+}
+
+// begin notes that w carries every change so far.
+func (l *Log) begin(w *write) {
+	w.waiters = l.waiters
 	l.write, l.waiters, l.due = w, nil, false
 	clear(l.dirty)
 	l.stopTimer()
-	l.head.writer.Append(payloads)
+}
+
+// finish notes that the write under way is durable.
+func (l *Log) finish() {
+	w := l.write
+	l.write = nil
+	for _, state := range w.states {
+		state.Saved()
+	}
+	for _, done := range w.waiters {
+		done(nil)
+	}
 }
 
 func (l *Log) stopTimer() {
@@ -245,20 +299,33 @@ func (h *head) Confirmed(through int64) {
 	if w == nil || through < w.lastEntry {
 		return
 	}
-	l.write = nil
-	if w.opening {
-		l.superseded = l.folded || len(l.listed) > 1
+	if w.opening && (l.folded || len(l.listed) > 1) {
+		l.supersedes = h.ledger
 	}
-	for _, state := range w.states {
-		state.Saved()
-	}
-	for _, done := range w.waiters {
-		done(nil)
-	}
+	l.finish()
 }
 
-// Failed stops the partition. Its next load recovers the ledger.
-func (h *head) Failed(err error) { h.log.host.Stop(err) }
+// Failed gives the ledger up. The next write is a snapshot, so it does not
+// matter how much of the last one the bookies have.
+func (h *head) Failed(err error) {
+	l := h.log
+	if errors.Is(err, ledger.ErrFenced) {
+		l.host.Stop(err)
+		return
+	}
+	h.writer.Seal()
+	l.head = nil
+	l.setback = partition.Setback{Cause: err, Quorums: l.host.Policies.Quorums, Until: time.Now().Add(failurePause)}
+	if w := l.write; w != nil {
+		if w.opening {
+			l.unused = append(l.unused, h.ledger.ID())
+		}
+		for key := range l.states {
+			l.dirty[key] = struct{}{}
+		}
+		l.write, l.waiters, l.due = nil, append(w.waiters, l.waiters...), true
+	}
+}
 
 func (h *head) full() bool {
 	deltas := h.bytes - h.snapshotBytes

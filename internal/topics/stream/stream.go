@@ -8,8 +8,9 @@
 //   - Nothing at or past End can be read, and End passes an entry only when an
 //     ack quorum has it on disk (P2).
 //   - A ledger is listed before it is written, and is written only when every
-//     add to the one before is confirmed. So recovery finds each entry under
-//     the id and ordinal that it had.
+//     add to the one before is confirmed, or that one's end is on record. So
+//     recovery finds each entry under the id and ordinal that it had.
+//   - Bookies that cannot take entries cost writers alone. Reading goes on.
 //   - Appending to an open stream never waits for the metadata store (P6).
 //
 // A Stream belongs to its host's loop. Its methods only note what is wanted;
@@ -17,19 +18,18 @@
 package stream
 
 import (
+	"errors"
 	"time"
 
 	"geminga/internal/base/entry"
 	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/partition"
-	"geminga/internal/topics/policy"
 )
 
 // Stream is one partition's log.
 type Stream struct {
-	host     *partition.Host
-	memory   *Memory
-	rollover policy.Rollover
+	host   *partition.Host
+	memory *Memory
 
 	segments   []*segment // Oldest first. Only the last may be empty.
 	bytes      int64      // Of all segments.
@@ -40,13 +40,16 @@ type Stream struct {
 	tail       tail
 	payloads   [][]byte // Scratch.
 
-	wanted bool           // Keep a ledger open.
-	opened *Opening       // Ends when there is a head. Nil if nobody asked.
-	head   *head          // The segment being written, if any.
-	spare  *ledger.Ledger // Listed, and not yet written.
-	// spareAfter spaces the attempts at a spare while no bookies can take one.
-	spareAfter time.Time
-	err        error // The head's failure.
+	wanted  bool                 // Keep a ledger open.
+	opened  *Opening             // Nil if nobody is waiting.
+	head    *head                // The segment being written, if any.
+	spare   *partition.NewLedger // Listed, and not yet written.
+	setback partition.Setback
+	failure error // The head's, until Step has dealt with it.
+	// unsettled is set while recovery could find a ledger longer than the stream
+	// has it. No later ledger is written until that cannot happen.
+	unsettled bool
+	err       error
 
 	busy    bool       // A chore is under way.
 	sealed  []*segment // Finished, and waiting to be recorded.
@@ -58,6 +61,7 @@ type Stream struct {
 type head struct {
 	stream    *Stream
 	segment   *segment
+	quorums   ledger.Quorums
 	writer    *ledger.Writer
 	since     time.Time
 	sentBytes int64
@@ -84,7 +88,7 @@ type Opening struct {
 	Err  error
 }
 
-// Open asks for a ledger to write to.
+// Open asks for a ledger to write to, under the present quorums.
 func (s *Stream) Open() *Opening {
 	s.wanted = true
 	if s.opened == nil {
@@ -93,9 +97,18 @@ func (s *Stream) Open() *Opening {
 	return s.opened
 }
 
-// Err returns why the stream can confirm no more, or nil. Only recovery can say
-// which of the unconfirmed entries exist, and the next load runs it.
+// Err is set once someone else has recovered the head. Only the next load can
+// say which of the unconfirmed entries exist.
 func (s *Stream) Err() error { return s.err }
+
+// Setback returns why the last ledger could not be created or written, or nil.
+func (s *Stream) Setback() error { return s.setback.Under(s.host.Policies.Quorums) }
+
+// Settled reports whether later entries will be written under the present
+// quorums, unless the bookies have just refused those.
+func (s *Stream) Settled(now time.Time) bool {
+	return !s.outdated() || s.spare != nil || s.setback.Stands(s.host.Policies.Quorums, now)
+}
 
 // Release closes the ledger, once all that was appended is confirmed.
 func (s *Stream) Release() { s.wanted = false }
@@ -118,24 +131,52 @@ func (s *Stream) Append(entries []entry.Entry, now time.Time) (end int64) {
 	return s.accepted.ordinal
 }
 
-// Step starts the I/O that the stream's state calls for.
-func (s *Stream) Step(now time.Time) {
+// Step starts the I/O that the stream's state calls for. If there is no ledger
+// to write to and none to be had, it forgets every entry that is not confirmed,
+// and returns why. Open may be called again.
+func (s *Stream) Step(now time.Time) (refusal error) {
 	if s.err != nil {
-		return
+		return nil
+	}
+	hindered := s.setback.Stands(s.host.Policies.Quorums, now)
+	refusal, s.failure = s.failure, nil
+	if hindered && s.head == nil && s.spare == nil && s.needsLedger() {
+		refusal = s.setback.Cause
+	}
+	if refusal != nil {
+		s.wanted = false
+		s.forgetUnconfirmed()
+		s.signalOpen(refusal)
+	}
+	if s.spare != nil && (s.spare.Quorums != s.host.Policies.Quorums || !s.needsLedger()) {
+		s.unused, s.spare = append(s.unused, s.spare.ID()), nil
 	}
 	if s.head != nil && s.sent == s.End() && s.finished(now) {
 		s.seal()
 	}
-	if s.head == nil && s.spare != nil {
+	s.unsettled = s.unsettled && len(s.sealed)+len(s.unused) > 0
+	if s.head == nil && s.spare != nil && !s.unsettled {
 		s.useSpare(now)
 	}
 	if s.head != nil {
 		s.send(now)
-		s.signalOpen(nil)
+		// Those who have the head may stay on it, but nobody new is told that
+		// the policies are met.
+		if !s.outdated() {
+			s.signalOpen(nil)
+		} else if s.spare == nil && hindered {
+			s.signalOpen(s.setback.Cause)
+		}
 	}
 	if !s.busy {
-		s.startChore(now)
+		s.startChore(now, hindered)
 	}
+	return refusal
+}
+
+func (s *Stream) forgetUnconfirmed() {
+	s.accepted, s.sent = s.end, s.end.ordinal
+	s.tail.truncate(s.end.ordinal)
 }
 
 func (s *Stream) needsLedger() bool { return s.wanted || s.sent < s.accepted.ordinal }
@@ -143,8 +184,11 @@ func (s *Stream) needsLedger() bool { return s.wanted || s.sent < s.accepted.ord
 // finished reports whether the head takes no more entries. With no spare it
 // goes on past its limits, so that publishing does not wait for metadata.
 func (s *Stream) finished(now time.Time) bool {
-	return !s.needsLedger() || s.spare != nil && s.filled(now, 1)
+	return !s.needsLedger() || s.spare != nil && (s.outdated() || s.filled(now, 1))
 }
+
+// outdated reports whether the head has other quorums than the policies ask for.
+func (s *Stream) outdated() bool { return s.head != nil && s.head.quorums != s.host.Policies.Quorums }
 
 // filled reports whether the head has reached 1/divisor of a rollover limit.
 func (s *Stream) filled(now time.Time, divisor int64) bool {
@@ -152,8 +196,9 @@ func (s *Stream) filled(now time.Time, divisor int64) bool {
 	if entries == 0 {
 		return false
 	}
-	full := entries >= s.rollover.MaxEntries/divisor || s.head.sentBytes >= s.rollover.MaxBytes/divisor
-	return full && age >= s.rollover.MinAge || age >= s.rollover.MaxAge
+	limits := &s.host.Policies.Rollover
+	full := entries >= limits.MaxEntries/divisor || s.head.sentBytes >= limits.MaxBytes/divisor
+	return full && age >= limits.MinAge || age >= limits.MaxAge
 }
 
 // send gives the queued entries to the head, as one write.
@@ -179,7 +224,7 @@ func (s *Stream) signalOpen(err error) {
 	}
 }
 
-// seal ends the head, every entry of which is confirmed.
+// seal ends the head at its last confirmed entry.
 func (s *Stream) seal() {
 	g := s.head.segment
 	s.head.writer.Seal()
@@ -195,14 +240,10 @@ func (s *Stream) seal() {
 func (s *Stream) useSpare(now time.Time) {
 	spare := s.spare
 	s.spare = nil
-	if !s.needsLedger() {
-		s.unused = append(s.unused, spare.ID())
-		return
-	}
-	g := &segment{ledger: spare, epoch: s.host.Claim.Epoch(), start: s.end, end: s.end}
+	g := &segment{ledger: spare.Ledger, epoch: s.host.Claim.Epoch(), start: s.end, end: s.end}
 	s.segments = append(s.segments, g)
-	s.head = &head{stream: s, segment: g, since: now}
-	s.head.writer = spare.Writer(&s.host.Loop, s.head)
+	s.head = &head{stream: s, segment: g, quorums: spare.Quorums, since: now}
+	s.head.writer = s.host.Writer(spare.Ledger, s.head)
 }
 
 // Confirmed makes entries visible.
@@ -221,5 +262,19 @@ func (h *head) Confirmed(through int64) {
 	s.memory.cached.Add(g.bytes - before)
 }
 
-// Failed ends the stream.
-func (h *head) Failed(err error) { h.stream.err = err }
+// failurePause keeps producers that reconnect at once from using up ledgers on
+// bookies that look fit and are not.
+const failurePause = time.Second
+
+// Failed ends the head at its last confirmed entry, which takes no bookie.
+func (h *head) Failed(err error) {
+	s := h.stream
+	if errors.Is(err, ledger.ErrFenced) {
+		s.err = err
+		return
+	}
+	s.seal()
+	s.unsettled = true
+	s.setback = partition.Setback{Cause: err, Quorums: s.host.Policies.Quorums, Until: time.Now().Add(failurePause)}
+	s.failure = err
+}

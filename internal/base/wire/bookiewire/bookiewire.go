@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
 )
 
 // NoEntry is the last entry of an empty ledger.
@@ -22,6 +24,7 @@ var (
 	// ErrFenced means that the ledger is fenced or deleted, and is final.
 	ErrFenced = errors.New("ledger is fenced")
 	// ErrDamaged means that bytes failed their checksum or may have been lost.
+	// A bookie that may have lost a ledger's fence refuses plain adds with it.
 	ErrDamaged = errors.New("stored data is damaged")
 	// ErrUnavailable means that the bookie is closed, failed, full or too busy.
 	ErrUnavailable = errors.New("bookie unavailable")
@@ -69,12 +72,31 @@ func (e *Entry) sum() uint32 {
 }
 
 // Add asks a bookie to store entries of one ledger, in rising order of id.
+// Adds may come in any order, and may repeat entries.
 type Add struct {
 	Entries []Entry
 	// Recovery passes a fence, though not a deletion.
 	Recovery bool
 	// Reserve lets the write use disk space that is kept from message data.
 	Reserve bool
+}
+
+// Urgent reports whether a ledger's recovery is waiting for the add.
+func (a Add) Urgent() bool { return a.Recovery && a.Reserve }
+
+// MaxListSpan is the most entry ids that one List may ask about.
+const MaxListSpan = 1 << 20
+
+// List asks which entries a bookie holds from First through Last.
+type List struct{ Ledger, First, Last int64 }
+
+// Holding answers a List.
+type Holding struct {
+	// Entries leaves out those known to be damaged. It is never nil.
+	Entries *roaring64.Bitmap
+	// Last is the highest entry of the whole ledger that the bookie holds, and
+	// LAC the highest LAC that it knows. Either may be NoEntry.
+	Last, LAC int64
 }
 
 // Read asks for the entries that a bookie holds from First through Last.
@@ -97,6 +119,8 @@ type Bookie interface {
 	// and skipping those the bookie does not hold. It may stop early. If the
 	// bookie does not hold First, the error says so.
 	Read(ctx context.Context, req Read) ([]Entry, error)
+	// List is for audits. That it leaves an entry out is no vote of "absent".
+	List(ctx context.Context, req List) (Holding, error)
 	// Fence durably refuses further plain adds, even to a ledger that the
 	// bookie never saw, and returns the highest LAC it knows, or NoEntry.
 	Fence(ctx context.Context, ledger int64) (lac int64, err error)

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
 	"geminga/internal/base/wire/bookiewire"
 )
 
@@ -51,6 +53,26 @@ func (b *Bookie) Read(ctx context.Context, req bookiewire.Read) ([]bookiewire.En
 		return nil, err
 	}
 	return entries, nil
+}
+
+// List implements bookiewire.Bookie.
+func (b *Bookie) List(ctx context.Context, req bookiewire.List) (bookiewire.Holding, error) {
+	held := bookiewire.Holding{Entries: roaring64.New(), Last: bookiewire.NoEntry}
+	call := &Call{Kind: List, Ledger: req.Ledger, effect: func() error {
+		l := b.ledger(req.Ledger)
+		held.LAC = l.lac
+		for id, e := range l.entries {
+			held.Last = max(held.Last, id)
+			if req.First <= id && id <= req.Last && e.Intact() {
+				held.Entries.Add(uint64(id))
+			}
+		}
+		return nil
+	}}
+	if err := b.await(ctx, call); err != nil {
+		return bookiewire.Holding{}, err
+	}
+	return held, nil
 }
 
 // Fence implements bookiewire.Bookie.

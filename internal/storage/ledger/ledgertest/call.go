@@ -17,14 +17,15 @@ const (
 	Read
 	Fence
 	Delete
+	List
 	kindCount
 )
 
-func (k Kind) String() string { return [...]string{"add", "read", "fence", "delete"}[k] }
+func (k Kind) String() string { return [...]string{"add", "read", "fence", "delete", "list"}[k] }
 
 func orAll(kinds []Kind) []Kind {
 	if len(kinds) == 0 {
-		return []Kind{Add, Read, Fence, Delete}
+		return []Kind{Add, Read, Fence, Delete, List}
 	}
 	return kinds
 }

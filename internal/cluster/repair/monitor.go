@@ -1,0 +1,183 @@
+package repair
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"geminga/internal/base/meta"
+	"geminga/internal/base/wire/bookiewire"
+	"geminga/internal/cluster/repair/repairpb"
+	"geminga/internal/storage/ledger"
+	"geminga/internal/storage/roster"
+)
+
+const probeTimeout = time.Second
+
+// Status says how far repair has come.
+type Status struct {
+	// UnderReplicatedLedgers may have entries with too few copies. It is at least
+	// 1 unless Current is set.
+	UnderReplicatedLedgers int64 `json:"underReplicatedLedgers"`
+	// Current means that the auditor has looked at the bookies as they now are.
+	Current bool `json:"current"`
+	// Auditor is the node that made the report.
+	Auditor string `json:"auditor"`
+	// LastFullAudit is when it last began to look at every ledger.
+	LastFullAudit time.Time `json:"lastFullAudit,omitzero"`
+	// WaitingForBookies counts the ledgers that need a bookie to be added.
+	WaitingForBookies int64 `json:"waitingForBookies"`
+	// Remaining counts the ledgers that still name each departing bookie.
+	Remaining map[bookiewire.BookieID]int64 `json:"remaining"`
+	// LostLedgers holds the first 1,000 of LostLedgerCount.
+	LostLedgerCount int64        `json:"lostLedgerCount"`
+	LostLedgers     []LostLedger `json:"lostLedgers"`
+	// UnreachableBookies names those that hold a lease and did not answer this node.
+	UnreachableBookies []string `json:"unreachableBookies"`
+}
+
+// LostLedger has entries that no bookie within reach holds.
+type LostLedger struct {
+	ID int64 `json:"id"`
+	// Owner is the key prefix of the partition that it belongs to.
+	Owner string `json:"owner"`
+}
+
+// Monitor answers for repair, on any node. It is safe for concurrent use.
+type Monitor struct {
+	store   meta.Store
+	roster  *roster.Roster
+	fleet   Fleet
+	ledgers *ledger.Client
+}
+
+// NewMonitor returns a monitor, which holds nothing that needs releasing.
+func NewMonitor(store meta.Store, members *roster.Roster, fleet Fleet, ledgers *ledger.Client) *Monitor {
+	return &Monitor{store: store, roster: members, fleet: fleet, ledgers: ledgers}
+}
+
+// Status returns the auditor's report, checked against the present.
+func (m *Monitor) Status(ctx context.Context) (Status, error) {
+	s, err := m.status(ctx)
+	if err != nil {
+		return Status{}, fmt.Errorf("read the state of repair: %w", err)
+	}
+	return s, nil
+}
+
+func (m *Monitor) status(ctx context.Context) (Status, error) {
+	// Requests are read first, since they go only once a report covers them.
+	requests, _, err := m.store.List(ctx, ledger.AuditPrefix)
+	if err != nil {
+		return Status{}, err
+	}
+	report, err := m.report(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	if err := m.roster.Barrier(ctx); err != nil {
+		return Status{}, err
+	}
+	members, err := m.roster.Members()
+	if err != nil {
+		return Status{}, err
+	}
+	s := statusOf(report)
+	s.UnreachableBookies = m.probe(ctx, members)
+	s.Current = len(requests) == 0 && len(s.UnreachableBookies) == 0 && bytes.Equal(report.GetFingerprint(), fingerprint(members))
+	if !s.Current {
+		s.UnderReplicatedLedgers = max(s.UnderReplicatedLedgers, int64(len(requests)), 1)
+	}
+	return s, nil
+}
+
+// report is empty until an auditor has made one.
+func (m *Monitor) report(ctx context.Context) (*repairpb.Report, error) {
+	report := &repairpb.Report{}
+	kv, err := m.store.Get(ctx, reportKey)
+	if err == nil && kv.Exists() {
+		err = meta.Decode(kv, report)
+	}
+	return report, err
+}
+
+func statusOf(report *repairpb.Report) Status {
+	s := Status{
+		UnderReplicatedLedgers: report.GetUnderReplicated(), Auditor: report.GetAuditor(),
+		WaitingForBookies: report.GetWaitingForBookies(), Remaining: map[bookiewire.BookieID]int64{},
+		LostLedgerCount: report.GetLostCount(), LostLedgers: []LostLedger{},
+	}
+	if at := report.GetAuditedAt(); at != 0 {
+		s.LastFullAudit = time.UnixMilli(at).UTC()
+	}
+	for bookie, ledgers := range report.GetRemaining() {
+		s.Remaining[bookiewire.BookieID(bookie)] = ledgers
+	}
+	for _, lost := range report.GetLost() {
+		s.LostLedgers = append(s.LostLedgers, LostLedger{ID: lost.GetId(), Owner: string(lost.GetOwner())})
+	}
+	return s
+}
+
+// probe notices a bookie that has died within its lease.
+func (m *Monitor) probe(ctx context.Context, members []roster.Member) []string {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	unreachable := make([]string, len(members))
+	var probes sync.WaitGroup
+	for i, member := range members {
+		if !member.Live || member.Standing.Retired() {
+			continue
+		}
+		probes.Go(func() {
+			bookie, err := m.fleet.Bookie(member.ID)
+			if err == nil {
+				_, err = bookie.List(ctx, bookiewire.List{})
+			}
+			if err != nil {
+				unreachable[i] = member.Name
+			}
+		})
+	}
+	probes.Wait()
+	return slices.DeleteFunc(unreachable, func(name string) bool { return name == "" })
+}
+
+// AcceptLoss gives up what some ledgers have lost, or with no ids, all that the
+// report lists. It returns those that had lost something, even with an error.
+func (m *Monitor) AcceptLoss(ctx context.Context, ids []int64) ([]LostLedger, error) {
+	if len(ids) == 0 {
+		report, err := m.report(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, lost := range report.GetLost() {
+			ids = append(ids, lost.GetId())
+		}
+		return m.accept(ctx, ids, ledger.ErrNotFound)
+	}
+	return m.accept(ctx, ids, nil)
+}
+
+// accept passes over ledgers that fail with the harmless error.
+func (m *Monitor) accept(ctx context.Context, ids []int64, harmless error) ([]LostLedger, error) {
+	accepted := []LostLedger{}
+	for _, id := range ids {
+		var lost bool
+		l, err := m.ledgers.Open(ctx, id)
+		if err == nil {
+			lost, err = m.ledgers.AcceptLoss(ctx, id)
+		}
+		if err != nil && !errors.Is(err, harmless) {
+			return accepted, err
+		}
+		if lost {
+			accepted = append(accepted, LostLedger{ID: id, Owner: l.Owner()})
+		}
+	}
+	return accepted, nil
+}

@@ -1,0 +1,167 @@
+package repair
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"geminga/internal/cluster/repair/repairpb"
+	"geminga/internal/storage/ledger"
+)
+
+const (
+	minRetry, maxRetry = time.Second, time.Minute
+	// retrySpacing stretches maxRetry, so that ledgers which cannot be repaired
+	// cost little however many they are.
+	retrySpacing = 20 * time.Millisecond
+	// maxListedLosses bounds the report's size.
+	maxListedLosses = 1000
+)
+
+// worklist holds the ledgers that are not sound, and says when each is due.
+type worklist struct {
+	grace time.Duration
+	jobs  map[int64]*job
+}
+
+type job struct {
+	finding ledger.Finding
+	// unsettledSince is zero unless the finding is Unsettled.
+	unsettledSince time.Time
+	due            time.Time
+	pause          time.Duration
+	running        bool
+	// outdated means that something happened while it ran, which its result
+	// may not show.
+	outdated bool
+}
+
+// task is one attempt at a job.
+type task struct {
+	ledger int64
+	// settle means that the writer has had its chance, and is to be fenced.
+	settle bool
+}
+
+func newWorklist(grace time.Duration) *worklist {
+	return &worklist{grace: grace, jobs: map[int64]*job{}}
+}
+
+// unknown stands in for a ledger that cannot be audited.
+func unknown() ledger.Finding { return ledger.Finding{Short: true} }
+
+func hasLoss(f ledger.Finding) bool { return f.Lost || f.Endless }
+
+// audited takes an audit's finding, and reports whether it is news of a loss.
+func (w *worklist) audited(id int64, f ledger.Finding, now time.Time) (newLoss bool) {
+	j := w.jobs[id]
+	switch {
+	case j != nil && j.running:
+		j.outdated = true
+		if f.Sound() {
+			return false
+		}
+	case f.Sound():
+		delete(w.jobs, id)
+		return false
+	case j == nil:
+		j = &job{due: now}
+		w.jobs[id] = j
+	}
+	return j.learn(f, now)
+}
+
+func (j *job) learn(f ledger.Finding, now time.Time) (newLoss bool) {
+	newLoss = hasLoss(f) && !hasLoss(j.finding)
+	if j.finding = f; !f.Unsettled {
+		j.unsettledSince = time.Time{}
+	} else if j.unsettledSince.IsZero() {
+		j.unsettledSince = now
+	}
+	return newLoss
+}
+
+// finished takes what a task left, which is nil if that is not known.
+func (w *worklist) finished(id int64, left *ledger.Finding, now time.Time) (newLoss bool) {
+	j := w.jobs[id]
+	j.running = false
+	switch {
+	case j.outdated:
+		j.outdated, j.due = false, now.Add(minRetry)
+		return false
+	case left != nil && left.Sound():
+		delete(w.jobs, id)
+		return false
+	case left != nil:
+		newLoss = j.learn(*left, now)
+	}
+	j.pause = min(max(2*j.pause, minRetry), max(maxRetry, time.Duration(len(w.jobs))*retrySpacing))
+	j.due = now.Add(j.pause)
+	if graceEnds := j.unsettledSince.Add(w.grace); graceEnds.After(now) && graceEnds.Before(j.due) {
+		j.due = graceEnds
+	}
+	return newLoss
+}
+
+// hasten makes every job due, since what held it up may have changed.
+func (w *worklist) hasten(now time.Time) {
+	for _, j := range w.jobs {
+		j.due, j.pause, j.outdated = now, 0, j.running
+	}
+}
+
+// due returns the jobs that could start, with ledgers that lack copies before
+// those that merely have to move. It also returns when the next falls due, or
+// zero if none will.
+func (w *worklist) due(now time.Time) (ids []int64, next time.Time) {
+	var moves []int64
+	for id, j := range w.jobs {
+		switch {
+		case j.running:
+		case j.due.After(now):
+			if next.IsZero() || j.due.Before(next) {
+				next = j.due
+			}
+		case j.finding.Short:
+			ids = append(ids, id)
+		default:
+			moves = append(moves, id)
+		}
+	}
+	slices.Sort(ids)
+	slices.Sort(moves)
+	return append(ids, moves...), next
+}
+
+// start reports false if a job that was due has since gone.
+func (w *worklist) start(id int64, now time.Time) (task, bool) {
+	j := w.jobs[id]
+	if j == nil || j.running {
+		return task{}, false
+	}
+	j.running = true
+	f := j.finding
+	return task{ledger: id, settle: f.Unsettled && !f.Endless && (f.Recovering || now.Sub(j.unsettledSince) >= w.grace)}, true
+}
+
+func (w *worklist) report() *repairpb.Report {
+	r := &repairpb.Report{Remaining: map[string]int64{}}
+	for _, id := range slices.Sorted(maps.Keys(w.jobs)) {
+		f := w.jobs[id].finding
+		if f.Short {
+			r.UnderReplicated++
+		}
+		if f.NeedsSpare {
+			r.WaitingForBookies++
+		}
+		for _, bookie := range f.Departing {
+			r.Remaining[string(bookie)]++
+		}
+		if hasLoss(f) {
+			if r.LostCount++; len(r.Lost) < maxListedLosses {
+				r.Lost = append(r.Lost, &repairpb.LostLedger{Id: id, Owner: []byte(f.Owner)})
+			}
+		}
+	}
+	return r
+}

@@ -1,0 +1,80 @@
+package ledger
+
+import (
+	"slices"
+
+	"geminga/internal/base/wire/bookiewire"
+)
+
+// A transition returns what a record should become, and whether that differs.
+// It must find nothing to change in its own result, so that it can be repeated.
+type transition func(record) (next record, changed bool)
+
+// continueWith is the writer's change of ensemble. Once recovery has begun it
+// does nothing, or the writer could escape to bookies that nobody fences.
+func continueWith(next fragment) transition {
+	return func(r record) (record, bool) {
+		last := r.lastFragment()
+		if r.state != stateOpen || last.first == next.first && slices.Equal(last.ensemble, next.ensemble) {
+			return r, false
+		}
+		r.fragments = withFragment(r.fragments, next)
+		return r, true
+	}
+}
+
+// withFragment appends a fragment to a copy of a list, in place of a last one
+// that starts at the same entry.
+func withFragment(fragments []fragment, next fragment) []fragment {
+	if n := len(fragments); n > 0 && fragments[n-1].first == next.first {
+		fragments = fragments[:n-1]
+	}
+	return append(slices.Clip(fragments), next)
+}
+
+func beginRecovery(r record) (record, bool) {
+	if r.state != stateOpen {
+		return r, false
+	}
+	r.state = stateInRecovery
+	return r, true
+}
+
+// closeAt records the end, and the fragments that recovery wrote to. It leaves a
+// closed ledger as it is. The writer may overtake a recoverer: its end covers
+// all that was confirmed, and the recoverer will adopt it.
+func closeAt(end End, added []fragment) transition {
+	return func(r record) (record, bool) {
+		if r.state == stateClosed {
+			return r, false
+		}
+		for _, next := range added {
+			r.fragments = withFragment(r.fragments, next)
+		}
+		r.state, r.end = stateClosed, end
+		return r, true
+	}
+}
+
+// substitute is repair's change of one bookie in a settled fragment.
+func substitute(first int64, position int, old, newcomer bookiewire.BookieID) transition {
+	return func(r record) (record, bool) {
+		i := slices.IndexFunc(r.fragments, func(f fragment) bool { return f.first == first })
+		if i < 0 || !r.settled(i) || r.fragments[i].ensemble[position] != old || slices.Contains(r.fragments[i].ensemble, newcomer) {
+			return r, false
+		}
+		ensemble := slices.Clone(r.fragments[i].ensemble)
+		ensemble[position] = newcomer
+		r.fragments = slices.Clone(r.fragments)
+		r.fragments[i].ensemble = ensemble
+		return r, true
+	}
+}
+
+func giveUp(lost span) transition {
+	return func(r record) (record, bool) {
+		before := r.accepted
+		r.accepted = span{min(before.first, lost.first), max(before.last, lost.last)}
+		return r, r.accepted != before
+	}
+}
