@@ -46,7 +46,7 @@ func (r *rig) open(opts fleet.Options) {
 	opts.Roster, opts.ClusterID, opts.Dial, opts.Seed = roster.Open(r.store, nil), "cluster", r.dial, 1
 	r.Fleet = fleet.New(opts)
 	r.Cleanup(opts.Roster.Close)
-	r.Cleanup(r.Fleet.Close)
+	r.Cleanup(r.Close)
 }
 
 func (r *rig) must(err error) {

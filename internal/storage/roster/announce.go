@@ -133,11 +133,18 @@ func (a *Announcer) run(ctx context.Context, published Report, written int64) {
 			continue
 		}
 		published = report
-		if err := a.session.Register(ctx, a.key, encodeReport(report)); err != nil {
+		if err := a.publish(ctx, report); err != nil {
 			inDoubt = true
 			a.log.Debug("cannot publish the bookie's report; still trying", "error", err)
 		}
 	}
+}
+
+// publish gives up early, since the session renews no lease while it writes.
+func (a *Announcer) publish(ctx context.Context, report Report) error {
+	ctx, cancel := context.WithTimeout(ctx, LeaseTTL/2)
+	defer cancel()
+	return a.session.Register(ctx, a.key, encodeReport(report))
 }
 
 func (r Report) with(f Figures) Report {

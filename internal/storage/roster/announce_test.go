@@ -109,6 +109,20 @@ func TestChangeDuringAnOutageIsPublishedAfterIt(t *testing.T) {
 	})
 }
 
+func TestStuckReportDoesNotCostTheLease(t *testing.T) {
+	run(t, func(r *rig) {
+		n := r.start(registration("n", "a", ""))
+		time.Sleep(time.Second)
+		r.onNextCommit(func() memstore.Fault { return memstore.Fault{Delay: time.Minute} })
+		n.set(func(f *roster.Figures) { f.Full = true })
+		n.Poke()
+		for range 20 {
+			time.Sleep(roster.LeaseTTL / 10)
+			r.expect("a n active live")
+		}
+	})
+}
+
 func TestLateReportDoesNotOutliveANewerOne(t *testing.T) {
 	run(t, func(r *rig) {
 		n := r.start(registration("n", "a", ""))
