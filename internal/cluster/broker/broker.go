@@ -4,6 +4,8 @@
 // Invariants:
 //   - A partition is loaded at most once at a time, and only under a claim taken
 //     while this broker owned its bundle (P5).
+//   - A load starts from policies that are current, and the topic is given any
+//     later change before it takes its first step (P4).
 //   - A load that fails leaves nothing behind, so the next request starts afresh.
 //   - What a deleted topic left behind is removed only on the evidence of its
 //     recorded deletion (P4).
@@ -46,7 +48,7 @@ type Options struct {
 	Ledgers *ledger.Client
 	Logger  *slog.Logger
 
-	// Policies apply to every topic.
+	// Policies apply wherever a namespace or topic does not override them.
 	Policies     policy.Policies
 	AutoCreation policy.AutoCreation
 	// CacheBytes bounds the tails of all topics, and ReadBytes the reads from
@@ -68,6 +70,7 @@ type Broker struct {
 	workers sync.WaitGroup
 	loads   chan struct{} // A slot for each load under way.
 	purge   chan struct{} // Wakes the purger.
+	full    chan struct{} // Says that the bookies are full.
 
 	mu       sync.Mutex
 	closed   bool
@@ -83,12 +86,12 @@ func Start(ctx context.Context, opts Options) (*Broker, error) {
 	incarnation := rand.Uint64()
 	b := &Broker{
 		opts:    opts,
-		shared:  topic.Shared{Memory: stream.NewMemory(opts.CacheBytes, opts.ReadBytes), Counters: &topic.Counters{}, Logger: opts.Logger},
 		session: meta.NewSession(opts.Store, meta.SessionOptions{Logger: opts.Logger}),
 		bundles: newBundles(opts.Store, opts.Name, incarnation),
-		loads:   make(chan struct{}, maxConcurrentLoads), purge: make(chan struct{}, 1),
+		loads:   make(chan struct{}, maxConcurrentLoads), purge: make(chan struct{}, 1), full: make(chan struct{}, 1),
 		topics: map[catalog.ID]map[int]*slot{}, deleting: map[catalog.ID]chan struct{}{},
 	}
+	b.shared = topic.Shared{Memory: stream.NewMemory(opts.CacheBytes, opts.ReadBytes), Counters: &topic.Counters{}, OnFull: b.noteFull}
 	record := &brokerpb.Broker{Incarnation: incarnation, ServiceUrl: opts.ServiceURL, WebUrl: opts.WebURL}
 	if err := b.session.Register(ctx, "brokers/"+name.Escape(opts.Name), meta.Encode(record)); err != nil {
 		return nil, errors.Join(fmt.Errorf("register broker: %w", err), b.session.Close(ctx))
@@ -97,6 +100,8 @@ func Start(ctx context.Context, opts Options) (*Broker, error) {
 	b.wakePurger() // A crash may have interrupted a deletion.
 	b.workers.Go(b.maintain)
 	b.workers.Go(b.purgeDeleted)
+	b.workers.Go(b.followPolicies)
+	b.workers.Go(b.reclaim)
 	return b, nil
 }
 

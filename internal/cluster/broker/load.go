@@ -12,6 +12,7 @@ import (
 	"geminga/internal/base/name"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/partition"
+	"geminga/internal/topics/policy"
 	"geminga/internal/topics/topic"
 )
 
@@ -24,6 +25,8 @@ type slot struct {
 	loaded chan struct{} // Closed once topic or err is set.
 	topic  *topic.Topic
 	err    error
+	// policies are the last that the topic was sent. Broker.mu guards them.
+	policies policy.Policies
 }
 
 // Topic returns a plain topic or a partition, loading it if need be. A missing
@@ -88,10 +91,16 @@ func (b *Broker) slotFor(found catalog.Resolved) (_ *slot, again <-chan struct{}
 	// A load outlives the request that began it, so that even one that takes
 	// longer than any client waits gets to its end.
 	b.workers.Go(func() {
-		defer close(s.loaded)
 		if s.topic, s.err = b.load(b.ctx, found); s.err != nil && b.ctx.Err() == nil {
 			b.opts.Logger.Warn("cannot load topic", "topic", found.Topic.Name.Partition(found.Partition).String(), "cause", s.err)
 		}
+		// Under mu, a change of policy either finds the topic or is found by it.
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if s.err == nil {
+			b.sendPolicies(s)
+		}
+		close(s.loaded)
 	})
 	return s, nil, nil
 }
@@ -103,7 +112,14 @@ func (b *Broker) load(ctx context.Context, found catalog.Resolved) (*topic.Topic
 	case <-ctx.Done():
 		return nil, ErrClosed
 	}
-	full, policies := found.Topic.Name.Partition(found.Partition), b.opts.Policies
+	full := found.Topic.Name.Partition(found.Partition)
+	layers, err := b.opts.Catalog.Policies(ctx, found.Topic.Scope())
+	if errors.Is(err, catalog.ErrTopicNotFound) {
+		err = partition.ErrLost // The name may stand for a new topic by now.
+	}
+	if err != nil {
+		return nil, fmt.Errorf("load the policies of %s: %w", full, err)
+	}
 	owned, err := b.bundles.own(ctx, found.Namespace, found.Namespace.Bundles.Find(bundle.Hash(full)))
 	if err != nil {
 		return nil, err
@@ -115,8 +131,11 @@ func (b *Broker) load(ctx context.Context, found catalog.Resolved) (*topic.Topic
 	if err != nil {
 		return nil, err
 	}
-	return topic.Load(ctx, full, policies, partition.NewHost(claim, b.opts.Ledgers, policies.Quorums), records, b.shared)
+	host := partition.NewHost(claim, b.opts.Ledgers, b.Policies(layers), b.opts.Logger.With("topic", full.String()))
+	return topic.Load(ctx, full, host, records, b.shared)
 }
+
+func (s *slot) hasTopic() bool { return isClosed(s.loaded) && s.err == nil }
 
 // vacant reports whether the load failed or its topic is done.
 func (s *slot) vacant() bool { return isClosed(s.loaded) && (s.err != nil || isClosed(s.topic.Done())) }
@@ -156,7 +175,7 @@ func anySlot(*slot) bool { return true }
 
 // Loaded returns the topics and partitions that are loaded now.
 func (b *Broker) Loaded() (topics []*topic.Topic) {
-	for _, s := range b.slots(func(s *slot) bool { return isClosed(s.loaded) && s.err == nil }) {
+	for _, s := range b.slots((*slot).hasTopic) {
 		topics = append(topics, s.topic)
 	}
 	return topics

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -37,6 +38,9 @@ type rig struct {
 	index    *index.Memory
 	cookie   []byte
 	policies policy.Policies
+	bookies  *bookies
+	log      logBuffer
+	name     name.Topic // What the helpers act on.
 
 	bookie  *bookie.Bookie
 	ledgers *ledger.Client
@@ -46,7 +50,7 @@ type rig struct {
 // run gives a test a rig, not yet started, on a fake clock.
 func run(t *testing.T, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, store: memstore.New(), disk: memfs.New(), index: index.NewMemory(), policies: policy.Policies{
+		r := &rig{t: t, name: topicName, store: memstore.New(), disk: memfs.New(), index: index.NewMemory(), bookies: &bookies{}, policies: policy.Policies{
 			Quorums:                 ledger.Quorums{Ensemble: 1, Write: 1, Ack: 1},
 			Rollover:                policy.Rollover{MaxEntries: 10, MaxBytes: 1 << 30, MaxAge: 4 * time.Hour},
 			AutoCreateSubscriptions: true,
@@ -67,7 +71,8 @@ func (r *rig) start() {
 	})
 	r.must(err)
 	r.cookie = r.bookie.Cookie()
-	r.ledgers = ledger.NewClient(r.store, ledger.Local(r.bookie.ID(), r.bookie, r.bookie.Full), ledger.Options{Logger: slog.New(slog.DiscardHandler)})
+	r.bookies.real = r.bookie
+	r.ledgers = ledger.NewClient(r.store, r.bookies, ledger.Options{Logger: slog.New(slog.DiscardHandler)})
 	r.catalog = catalog.New(r.store, catalog.Options{})
 	r.must(r.catalog.Bootstrap(r.t.Context()))
 	r.Broker = r.newBroker()
@@ -76,7 +81,7 @@ func (r *rig) start() {
 func (r *rig) newBroker() *broker.Broker {
 	r.t.Helper()
 	b, err := broker.Start(r.t.Context(), broker.Options{
-		Name: "b", Store: r.store, Catalog: r.catalog, Ledgers: r.ledgers, Logger: slog.New(slog.DiscardHandler),
+		Name: "b", Store: r.store, Catalog: r.catalog, Ledgers: r.ledgers, Logger: slog.New(slog.NewTextHandler(&r.log, nil)),
 		Policies: r.policies, AutoCreation: policy.AutoCreation{Allowed: true},
 		CacheBytes: 1 << 10, MaintenanceInterval: 2 * time.Minute,
 	})
@@ -121,7 +126,7 @@ func (r *rig) must(err error) {
 
 func (r *rig) topic() *topic.Topic {
 	r.t.Helper()
-	t, err := r.Topic(r.t.Context(), topicName, true)
+	t, err := r.Topic(r.t.Context(), r.name, true)
 	r.must(err)
 	return t
 }
@@ -145,6 +150,39 @@ func (r *rig) keys(prefix string) (keys []string) {
 	return keys
 }
 
+// logBuffer keeps what the broker has logged.
+type logBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *logBuffer) Write(line []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(line)
+}
+
+// expectLogged counts the lines that have all the parts.
+func (r *rig) expectLogged(want int, parts ...string) {
+	r.t.Helper()
+	synctest.Wait()
+	r.log.mu.Lock()
+	defer r.log.mu.Unlock()
+	got := 0
+	for line := range strings.Lines(r.log.text.String()) {
+		if hasAll(line, parts...) {
+			got++
+		}
+	}
+	if got != want {
+		r.t.Fatalf("%d lines have %q, want %d:\n%s", got, parts, want, &r.log.text)
+	}
+}
+
+func hasAll(text string, parts ...string) bool {
+	return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) })
+}
+
 // message is what a producer was promised, or a consumer was given.
 type message struct {
 	id      entry.ID
@@ -155,6 +193,8 @@ type message struct {
 type client struct {
 	mu       sync.Mutex
 	messages []message
+	indexes  []int64  // Of every message that has ever arrived.
+	unacked  []uint64 // Of the last.
 	dropped  bool
 	dead     bool
 }
@@ -172,7 +212,11 @@ func (c *client) Flush()                     {}
 func (c *client) ActiveChanged(bool)         {}
 
 func (c *client) Deliver(m topic.Message) {
-	c.locked(func() { c.messages = append(c.messages, message{m.ID, entrytest.Payload(m.Entry)}) })
+	c.locked(func() {
+		c.messages = append(c.messages, message{m.ID, entrytest.Payload(m.Entry)})
+		c.indexes = append(c.indexes, m.Entry.Index())
+		c.unacked = m.Unacked
+	})
 }
 
 // take returns what has arrived since the last call, once all is quiet.

@@ -19,8 +19,10 @@ import (
 	"geminga/internal/base/bundle"
 	"geminga/internal/base/meta"
 	"geminga/internal/base/name"
+	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/cluster/broker"
 	"geminga/internal/topics/catalog"
+	"geminga/internal/topics/policy"
 	"geminga/internal/topics/schema"
 	"geminga/internal/topics/topic"
 )
@@ -42,6 +44,8 @@ type Broker interface {
 	UnloadNamespace(ctx context.Context, n name.Namespace) error
 	DeleteTopic(ctx context.Context, t name.Topic, force bool) error
 	DeleteNamespace(ctx context.Context, n name.Namespace) error
+	Policies(layers catalog.Layers) policy.Policies
+	SetPolicy(ctx context.Context, scope catalog.Scope, kind policy.Kind, value *policy.Overrides) error
 }
 
 // Options configures a Server. Every field is required.
@@ -75,7 +79,8 @@ func New(opts Options) *Server {
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	result, err := s.handle(r)
+	req := &request{Request: r}
+	result, err := s.handle(req)
 	status := http.StatusOK
 	if err != nil {
 		f := explain(err)
@@ -85,21 +90,24 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	} else if r.Method != http.MethodGet {
 		s.opts.Logger.Info("admin request done", "method", r.Method, "path", r.URL.Path, "client", r.RemoteAddr)
+		for _, warning := range req.warnings {
+			s.opts.Logger.Warn(warning, "path", r.URL.Path)
+			w.Header().Add("Warning", fmt.Sprintf("299 - %q", warning))
+		}
 	}
 	if err := respond(w, status, result); err != nil {
 		s.opts.Logger.Debug("cannot send an admin response", "client", r.RemoteAddr, "error", err)
 	}
 }
 
-func (s *Server) handle(r *http.Request) (any, error) {
+func (s *Server) handle(r *request) (any, error) {
 	// RawPath is empty if the path was sent in Go's own escaping.
 	path := cmp.Or(r.URL.RawPath, r.URL.EscapedPath())
 	handle, params := findRoute(r.Method, path)
 	if handle == nil {
 		return nil, fail(http.StatusNotImplemented, "%.20s %.200s is not supported by geminga", r.Method, path)
 	}
-	req := &request{Request: r}
-	if err := req.bind(params); err != nil {
+	if err := r.bind(params); err != nil {
 		return nil, err
 	}
 	select {
@@ -110,17 +118,24 @@ func (s *Server) handle(r *http.Request) (any, error) {
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 	defer cancel()
-	return handle(s, ctx, req)
+	return handle(s, ctx, r)
 }
 
 // plainText is a result that is sent bare.
 type plainText string
+
+// emptyBody is how Pulsar says that a policy is not set.
+type emptyBody struct{}
 
 func respond(w http.ResponseWriter, status int, result any) error {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	switch result := result.(type) {
 	case nil:
 		w.WriteHeader(http.StatusNoContent)
+		return nil
+	case emptyBody:
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(status)
 		return nil
 	case plainText:
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
@@ -165,10 +180,12 @@ var failures = []struct {
 	{catalog.ErrPartitionName, failure{status: http.StatusPreconditionFailed}},
 	{catalog.ErrInvalid, failure{status: http.StatusPreconditionFailed}},
 	{bundle.ErrInvalid, failure{status: http.StatusBadRequest}},
+	{policy.ErrInvalid, failure{status: http.StatusBadRequest}},
 	{broker.ErrPartitioned, failure{status: http.StatusMethodNotAllowed}},
 	{catalog.ErrUnsupported, failure{status: http.StatusNotImplemented}},
 	{meta.ErrConflict, failure{status: http.StatusConflict}},
 	{meta.ErrUnavailable, failure{status: http.StatusServiceUnavailable}},
+	{bookiewire.ErrUnavailable, failure{status: http.StatusServiceUnavailable}},
 	{broker.ErrClosed, failure{status: http.StatusServiceUnavailable}},
 	{topic.ErrClosed, failure{status: http.StatusServiceUnavailable}},
 	{context.DeadlineExceeded, failure{status: http.StatusServiceUnavailable}},

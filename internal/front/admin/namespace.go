@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"strings"
@@ -69,7 +70,15 @@ var policiesOff = map[string][]any{
 func (s *Server) createNamespace(ctx context.Context, r *request) (any, error) {
 	var bundles bundlesData
 	var replication, allowed []string
-	others, err := r.decodeObject(map[string]any{
+	var members map[string]json.RawMessage
+	if err := r.decode(&members); err != nil {
+		return nil, err
+	}
+	policies, err := r.takePolicies(members)
+	if err != nil {
+		return nil, err
+	}
+	others, err := splitObject(members, map[string]any{
 		"bundles": &bundles, "replication_clusters": &replication, "allowed_clusters": &allowed,
 	})
 	if err != nil {
@@ -85,7 +94,7 @@ func (s *Server) createNamespace(ctx context.Context, r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch _, err = s.opts.Catalog.CreateNamespace(ctx, r.namespace, ring); {
+	switch _, err = s.opts.Catalog.CreateNamespace(ctx, r.namespace, ring, policies); {
 	case errors.Is(err, catalog.ErrExists):
 		return nil, fail(http.StatusConflict, "Namespace already exists")
 	case errors.Is(err, catalog.ErrTenantNotFound):
@@ -104,14 +113,20 @@ func (s *Server) getNamespace(ctx context.Context, r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return map[string]any{
+	layers, err := s.opts.Catalog.Policies(ctx, ns.Scope())
+	if err != nil {
+		return nil, err
+	}
+	document := map[string]any{
 		"bundles":                       describeRing(ns.Bundles),
 		"replication_clusters":          []string{s.opts.Cluster},
 		"subscription_auth_mode":        "None",
 		"offload_threshold":             -1,
 		"offload_threshold_in_seconds":  -1,
 		"schema_compatibility_strategy": "UNDEFINED",
-	}, nil
+	}
+	putPolicies(document, layers.Own())
+	return document, nil
 }
 
 func (s *Server) getBundles(ctx context.Context, r *request) (any, error) {

@@ -25,6 +25,8 @@ type request struct {
 	topic        name.Topic
 	subscription string
 	version      string
+	// warnings go to the client and the log, if the request succeeds.
+	warnings []string
 }
 
 // bind decodes and checks the parameters of a path.

@@ -5,7 +5,8 @@ import (
 	"strings"
 )
 
-// handler returns what to send: nil for no content, plainText, or a value for JSON.
+// handler returns what to send: nil for no content, emptyBody, plainText,
+// or a value for JSON.
 type handler func(*Server, context.Context, *request) (any, error)
 
 // route ties a method and a path to a handler. A segment in braces is a
@@ -23,7 +24,7 @@ const (
 	schemaPath    = "/admin/v2/schemas/{tenant}/{namespace}/{topic}/schema"
 )
 
-var routes = []route{
+var routes = append([]route{
 	{"GET", lookupPath, (*Server).lookup},
 	{"GET", lookupPath + "/bundle", (*Server).lookupBundle},
 
@@ -63,7 +64,7 @@ var routes = []route{
 
 	{"GET", schemaPath, (*Server).getSchema},
 	{"GET", schemaPath + "/{version}", (*Server).getSchema},
-}
+}, policyRoutes()...)
 
 // maxSegments is more than any route has. It bounds the work of splitting.
 const maxSegments = 16

@@ -160,7 +160,7 @@ func (s *Server) getInternalStats(ctx context.Context, r *request) (any, error) 
 }
 
 func (s *Server) getLastMessageID(ctx context.Context, r *request) (any, error) {
-	last, err := inspect(ctx, s.opts.Broker, r.topic, (*topic.Topic).LastMessageID)
+	last, err := inspect(ctx, s.opts.Broker, r.topic, func(t *topic.Topic) (topic.LastMessage, error) { return t.LastMessageID(ctx) })
 	_, partition := r.topic.SplitPartition()
 	return map[string]int64{
 		"ledgerId": last.ID.Ledger, "entryId": last.ID.Entry,

@@ -2,9 +2,9 @@ package pulsar
 
 import (
 	"context"
-	"errors"
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"slices"

@@ -47,13 +47,13 @@ func (s *consumer) seekTarget(ctx context.Context, cmd *pb.CommandSeek) (target 
 	return target, err
 }
 
-func (c *conn) lastMessageID(_ context.Context, cmd *pb.CommandGetLastMessageId) {
+func (c *conn) lastMessageID(ctx context.Context, cmd *pb.CommandGetLastMessageId) {
 	s, handle := c.attached(cmd.GetConsumerId())
 	if s == nil {
 		c.answer(cmd.GetRequestId(), errNoConsumer)
 		return
 	}
-	last, acked, err := handle.Position()
+	last, acked, err := handle.Position(ctx)
 	if err != nil {
 		c.answer(cmd.GetRequestId(), err)
 		return

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"geminga/internal/base/entry"
 	"geminga/internal/base/name"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 	"geminga/internal/topics/schema"
@@ -53,8 +52,8 @@ func (c *conn) checkSchema(ctx context.Context, t *topic.Topic, given *pb.Schema
 	if _, err = c.server.opts.Schemas.Check(ctx, found.Topic, s); !errors.Is(err, schema.ErrNotFound) {
 		return err
 	}
-	last, err := t.LastMessageID()
-	if err == nil && last.ID == entry.Earliest {
+	empty, err := t.Empty()
+	if err == nil && empty {
 		_, err = c.server.opts.Schemas.Register(ctx, found.Topic, s)
 	}
 	return err

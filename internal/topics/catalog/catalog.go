@@ -1,4 +1,5 @@
-// Package catalog records which tenants, namespaces and topics exist.
+// Package catalog records which tenants, namespaces and topics exist, and the
+// policies that they set.
 //
 // Invariants:
 //   - An id is never reused. A name is one key that points to an id, and the

@@ -89,7 +89,7 @@ func TestWhatOneNodeCreatesAnotherReads(t *testing.T) {
 	run(t, func(f fixture) {
 		ctx := f.Context()
 		tenant := must(f.c.CreateTenant(ctx, "acme", TenantSpec{AdminRoles: []string{"ops"}, AllowedClusters: []string{"east"}}))
-		ns := must(f.c.CreateNamespace(ctx, name.Namespace{Tenant: "acme", Name: "web"}, must(bundle.Even(bundle.MaxBundles))))
+		ns := must(f.c.CreateNamespace(ctx, name.Namespace{Tenant: "acme", Name: "web"}, must(bundle.Even(bundle.MaxBundles)), nil))
 		topic := must(f.c.CreateTopic(ctx, topicName("acme/web/a é%"), TopicSpec{Partitions: 3, Properties: map[string]string{"k": "v"}}))
 
 		f.equal(must(f.other.Tenants(ctx)), []Tenant{tenant, must(f.c.Tenant(ctx, "public"))})
@@ -103,7 +103,7 @@ func TestWhatOneNodeCreatesAnotherReads(t *testing.T) {
 		f.equal(must(f.other.Tenant(ctx, "acme")), tenant)
 
 		f.fails(errOf(f.other.CreateTenant(ctx, "acme", TenantSpec{})), ErrExists)
-		f.fails(errOf(f.other.CreateNamespace(ctx, ns.Name, ns.Bundles)), ErrExists)
+		f.fails(errOf(f.other.CreateNamespace(ctx, ns.Name, ns.Bundles, nil)), ErrExists)
 		f.fails(errOf(f.other.CreateTopic(ctx, topic.Name, TopicSpec{})), ErrExists)
 	})
 }
@@ -111,7 +111,7 @@ func TestWhatOneNodeCreatesAnotherReads(t *testing.T) {
 func TestMissingParentsAreNamed(t *testing.T) {
 	run(t, func(f fixture) {
 		ctx := f.Context()
-		f.fails(errOf(f.c.CreateNamespace(ctx, name.Namespace{Tenant: "x", Name: "y"}, must(bundle.Even(1)))), ErrTenantNotFound)
+		f.fails(errOf(f.c.CreateNamespace(ctx, name.Namespace{Tenant: "x", Name: "y"}, must(bundle.Even(1)), nil)), ErrTenantNotFound)
 		f.fails(errOf(f.c.CreateTopic(ctx, topicName("public/y/t"), TopicSpec{})), ErrNamespaceNotFound)
 		f.fails(errOf(f.c.Resolve(ctx, topicName("x/y/t"))), ErrNamespaceNotFound)
 		f.fails(errOf(f.c.Resolve(ctx, topicName("x/y/t"))), ErrTenantNotFound)
@@ -159,7 +159,7 @@ func TestBadSpecsWriteNothing(t *testing.T) {
 		}
 		f.fails(errOf(f.c.CreateTenant(ctx, "a", TenantSpec{AdminRoles: make([]string, MaxTextBytes+1)})), ErrInvalid)
 		f.fails(f.c.UpdateTenant(ctx, "public", TenantSpec{AdminRoles: []string{"\xff"}}), ErrInvalid)
-		f.fails(errOf(f.c.CreateNamespace(ctx, name.Namespace{Tenant: "public", Name: "n"}, bundle.Ring{})), ErrInvalid)
+		f.fails(errOf(f.c.CreateNamespace(ctx, name.Namespace{Tenant: "public", Name: "n"}, bundle.Ring{}, nil)), ErrInvalid)
 		f.fails(errOf(f.c.CreateTenant(ctx, "a/b", TenantSpec{})), name.ErrInvalid)
 		f.fails(errOf(f.c.CreateTopic(ctx, name.Topic{}, TopicSpec{})), name.ErrInvalid)
 		f.equal(f.keys(""), before)

@@ -37,6 +37,7 @@ func (c *Catalog) DeleteTopic(ctx context.Context, t Topic) error {
 			Then: []meta.Op{
 				meta.Delete(topicNameKey(stored.NamespaceID, stored.Name)),
 				meta.Delete(topicKey(t.ID)),
+				meta.Delete(policyKey(t.ID)),
 				meta.Put(deletionKey(t.ID), meta.Encode(intent.record())),
 			},
 		}, nil

@@ -86,7 +86,7 @@ func TestUnansweredCommitsSucceedOnce(t *testing.T) {
 					func() error { return errOf(f.c.CreateTenant(ctx, "a", TenantSpec{})) },
 					func() error { return f.c.UpdateTenant(ctx, "a", TenantSpec{AdminRoles: []string{"r"}}) },
 					func() (err error) {
-						ns, err = f.c.CreateNamespace(ctx, name.Namespace{Tenant: "a", Name: "b"}, must(bundle.Even(1)))
+						ns, err = f.c.CreateNamespace(ctx, name.Namespace{Tenant: "a", Name: "b"}, must(bundle.Even(1)), nil)
 						return err
 					},
 					func() (err error) {
@@ -142,11 +142,11 @@ func TestTransactionsCheckParentsAndChildrenAgain(t *testing.T) {
 		race(func() { f.ok(f.c.DeleteNamespace(ctx, ns, meta.Txn{})) })
 		f.fails(errOf(f.other.CreateTopic(ctx, topic.Name, TopicSpec{})), ErrNamespaceNotFound)
 
-		race(func() { ns = must(f.c.CreateNamespace(ctx, ns.Name, ns.Bundles)) })
+		race(func() { ns = must(f.c.CreateNamespace(ctx, ns.Name, ns.Bundles, nil)) })
 		f.fails(f.other.DeleteTenant(ctx, "public"), ErrNotEmpty)
 		f.ok(f.c.DeleteNamespace(ctx, ns, meta.Txn{}))
 		race(func() { f.ok(f.c.DeleteTenant(ctx, "public")) })
-		f.fails(errOf(f.other.CreateNamespace(ctx, ns.Name, ns.Bundles)), ErrTenantNotFound)
+		f.fails(errOf(f.other.CreateNamespace(ctx, ns.Name, ns.Bundles, nil)), ErrTenantNotFound)
 	})
 }
 
@@ -203,7 +203,7 @@ func randomChange(ctx context.Context, c *Catalog, draw func(int) int) (ID, erro
 	case 0:
 		return ID{}, errOf(c.CreateTenant(ctx, "a", TenantSpec{}))
 	case 1:
-		return ID{}, errOf(c.CreateNamespace(ctx, t.Namespace, must(bundle.Even(1))))
+		return ID{}, errOf(c.CreateNamespace(ctx, t.Namespace, must(bundle.Even(1)), nil))
 	case 2:
 		topic, err := c.CreateTopic(ctx, t, TopicSpec{Partitions: draw(3)})
 		return topic.ID, err

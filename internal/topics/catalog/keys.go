@@ -12,6 +12,7 @@ const (
 	namespacePrefix = rootPrefix + "namespaces/"
 	topicPrefix     = rootPrefix + "topics/"
 	deletionPrefix  = rootPrefix + "deletions/"
+	policyPrefix    = rootPrefix + "policies/"
 )
 
 // A name lies under its parent's id, so no name can reach another parent's keys.
@@ -33,6 +34,7 @@ func tenantKey(id ID) string    { return tenantPrefix + id.String() }
 func namespaceKey(id ID) string { return namespacePrefix + id.String() }
 func topicKey(id ID) string     { return topicPrefix + id.String() }
 func deletionKey(id ID) string  { return deletionPrefix + id.String() }
+func policyKey(id ID) string    { return policyPrefix + id.String() }
 
 // SchemaPrefix is where a topic's schemas are kept. FinishDeletion clears it.
 func SchemaPrefix(topic ID) string { return "schemas/" + topic.String() + "/" }

@@ -11,6 +11,7 @@ import (
 	"geminga/internal/base/meta"
 	"geminga/internal/base/name"
 	"geminga/internal/topics/catalog/catalogpb"
+	"geminga/internal/topics/policy"
 )
 
 // Namespace is a namespace's record.
@@ -66,12 +67,16 @@ func (c *Catalog) Bootstrap(ctx context.Context, clusters ...string) error {
 }
 
 // CreateNamespace creates a namespace in an existing tenant, or returns ErrExists.
-func (c *Catalog) CreateNamespace(ctx context.Context, n name.Namespace, bundles bundle.Ring) (Namespace, error) {
+// It has the given policies, which may be nil, from its first moment.
+func (c *Catalog) CreateNamespace(ctx context.Context, n name.Namespace, bundles bundle.Ring, policies *policy.Overrides) (Namespace, error) {
 	if err := n.Validate(); err != nil {
 		return Namespace{}, err
 	}
 	if bundles.Len() == 0 {
 		return Namespace{}, fmt.Errorf("%w: a namespace needs at least one bundle", ErrInvalid)
+	}
+	if _, err := policy.Check(policies); err != nil {
+		return Namespace{}, err
 	}
 	var created Namespace
 	tried := attempts[Namespace]{}
@@ -89,7 +94,11 @@ func (c *Catalog) CreateNamespace(ctx context.Context, n name.Namespace, bundles
 		}
 		created = Namespace{ID: NewID(), TenantID: tenant.ID, Name: n, Created: now(), Bundles: bundles}
 		tried[created.ID] = created
-		return created.create().And(meta.Txn{If: []meta.Cond{tenant.Guard()}}), nil
+		txn := created.create().And(meta.Txn{If: []meta.Cond{tenant.Guard()}})
+		if policies != nil {
+			txn.Then = append(txn.Then, meta.Put(policyKey(created.ID), meta.Encode(policies)))
+		}
+		return txn, nil
 	})
 	if err != nil {
 		return Namespace{}, err
@@ -141,8 +150,12 @@ func (c *Catalog) DeleteNamespace(ctx context.Context, ns Namespace, extra meta.
 			err = fmt.Errorf("namespace %q is %w: delete its topics first (it has %d)", stored.Name, ErrNotEmpty, len(children))
 		}
 		return meta.Txn{
-			If:   []meta.Cond{stored.Guard(), meta.Empty(topicNames(ns.ID))},
-			Then: []meta.Op{meta.Delete(namespaceNameKey(stored.TenantID, stored.Name)), meta.Delete(namespaceKey(ns.ID))},
+			If: []meta.Cond{stored.Guard(), meta.Empty(topicNames(ns.ID))},
+			Then: []meta.Op{
+				meta.Delete(namespaceNameKey(stored.TenantID, stored.Name)),
+				meta.Delete(namespaceKey(ns.ID)),
+				meta.Delete(policyKey(ns.ID)),
+			},
 		}.And(extra), err
 	})
 }

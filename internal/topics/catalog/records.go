@@ -12,10 +12,11 @@ import (
 	"geminga/internal/base/meta"
 	"geminga/internal/base/name"
 	"geminga/internal/topics/catalog/catalogpb"
+	"geminga/internal/topics/policy"
 )
 
-// decode turns a key of the catalog into an ID, Tenant, Namespace, Topic or
-// Deletion. Other keys matter only by their presence.
+// decode turns a key of the catalog into an ID, Tenant, Namespace, Topic,
+// Deletion or *policy.Overrides. Other keys matter only by their presence.
 func decode(kv meta.KV) (any, error) {
 	switch {
 	case strings.HasPrefix(kv.Key, namesPrefix):
@@ -28,6 +29,8 @@ func decode(kv meta.KV) (any, error) {
 		return decodeAs(kv, &catalogpb.Topic{}, topicFromRecord)
 	case strings.HasPrefix(kv.Key, deletionPrefix):
 		return decodeAs(kv, &catalogpb.Deletion{}, deletionFromRecord)
+	case strings.HasPrefix(kv.Key, policyPrefix):
+		return decodeAs(kv, &policy.Overrides{}, overridesFromRecord)
 	}
 	return struct{}{}, nil
 }

@@ -77,12 +77,16 @@ func (c *Cursor) UnackedCount(ordinal int64, messages int) int {
 // Backlog returns the number of unacknowledged entries below end.
 func (c *Cursor) Backlog(end int64) int64 { return end - c.first - int64(c.acked.GetCardinality()) }
 
-// End is one past the highest entry that is wholly acknowledged.
+// End is one past the highest entry that is acknowledged, wholly or in part.
 func (c *Cursor) End() int64 {
-	if c.acked.IsEmpty() {
-		return c.first
+	end := c.first
+	if !c.acked.IsEmpty() {
+		end = int64(c.acked.Maximum()) + 1
 	}
-	return int64(c.acked.Maximum()) + 1
+	for ordinal := range c.partial {
+		end = max(end, ordinal+1)
+	}
+	return end
 }
 
 // Ack acknowledges a whole entry.

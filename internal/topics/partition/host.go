@@ -2,10 +2,12 @@ package partition
 
 import (
 	"context"
+	"log/slog"
 	"sync"
 
 	"geminga/internal/base/loop"
 	"geminga/internal/storage/ledger"
+	"geminga/internal/topics/policy"
 )
 
 // Host is what the parts of a loaded partition share: the loop that owns their
@@ -14,7 +16,9 @@ type Host struct {
 	Loop    loop.Loop
 	Claim   *Claim
 	Ledgers *ledger.Client
-	Quorums ledger.Quorums
+	Log     *slog.Logger
+	// Policies belong to the loop, and may change between any two events.
+	Policies policy.Policies
 
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
@@ -22,8 +26,8 @@ type Host struct {
 }
 
 // NewHost returns a host that runs until Stop.
-func NewHost(claim *Claim, ledgers *ledger.Client, quorums ledger.Quorums) *Host {
-	h := &Host{Claim: claim, Ledgers: ledgers, Quorums: quorums}
+func NewHost(claim *Claim, ledgers *ledger.Client, policies policy.Policies, log *slog.Logger) *Host {
+	h := &Host{Claim: claim, Ledgers: ledgers, Log: log, Policies: policies}
 	h.ctx, h.cancel = context.WithCancelCause(context.Background())
 	return h
 }

@@ -1,4 +1,6 @@
-// Package policy holds the rules that a topic runs under.
+// Package policy holds the rules that a topic runs under: the broker's
+// defaults, overridden by its namespace's, and those by its own. A new policy
+// takes a field in Overrides and a row in rules.
 //
 // Invariant: a Policies value is complete. A topic is given one before it
 // loads, so it never acts on a rule that has yet to be read (P4).
@@ -12,7 +14,11 @@ import (
 
 // Policies are the resolved rules of one topic.
 type Policies struct {
-	Quorums   ledger.Quorums
+	Quorums ledger.Quorums
+	// AckSaveRate, if positive, is the most times a second that acknowledgements
+	// which ask for no receipt are saved. It is then at least 1 (P3).
+	AckSaveRate float64
+
 	Rollover  Rollover
 	Retention Retention
 	Dispatch  Dispatch

@@ -2,7 +2,9 @@ package statelog
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"time"
 
 	"geminga/internal/base/meta"
 	"geminga/internal/storage/ledger"
@@ -12,17 +14,26 @@ import (
 
 const foldedKey = "state"
 
-// maxFoldedBytes keeps the metadata store small, however many partitions idle.
-const maxFoldedBytes = 4 << 10
+const (
+	// maxFoldedBytes keeps the metadata store small, however many partitions idle.
+	maxFoldedBytes = 4 << 10
+	// maxHomelessBytes is the most state that the metadata store takes while no
+	// ledger can, and also about what it takes in a second of larger writes.
+	maxHomelessBytes = 64 << 10
+)
 
 // startChore starts the most urgent change to the log's records. They go one
 // at a time.
-func (l *Log) startChore() {
+func (l *Log) startChore(hindered bool) {
 	switch {
-	case l.superseded:
+	case l.supersedes != nil:
 		l.dropSuperseded()
+	case len(l.unused) > 0:
+		l.dropUnused()
 	case l.spare != nil:
-	case l.head == nil && l.needsLedger(), l.head != nil && l.head.full() && !l.fold:
+	case hindered && l.head == nil && l.due:
+		l.writeFolded()
+	case !hindered && (l.head == nil && l.needsLedger() || l.head != nil && !l.fold && (l.outdated() || l.head.full())):
 		l.createSpare()
 	case l.fold && l.write == nil && !l.needsLedger():
 		l.closeHead()
@@ -43,24 +54,35 @@ func (l *Log) createSpare() {
 		above = l.listed[len(l.listed)-1]
 	}
 	listing := meta.Encode(&statepb.Listing{Epoch: l.host.Claim.Epoch()})
-	var created *ledger.Ledger
-	l.chore(func(ctx context.Context) (err error) {
-		created, err = l.host.CreateLedger(ctx, partition.StateLedgers, above, listing)
-		return err
-	}, func() {
-		l.spare, l.listed = created, append(l.listed, created.ID())
+	l.busy = true
+	l.host.CreateLedger(partition.StateLedgers, above, listing, func(created partition.NewLedger) {
+		l.busy, l.setback = false, created.Setback
+		if created.Ledger != nil {
+			l.spare, l.listed = &created, append(l.listed, created.ID())
+		}
 	})
 }
 
-// dropSuperseded drops the forms that the head's snapshot has replaced.
+// dropSuperseded drops the forms that a durable snapshot has replaced.
 func (l *Log) dropSuperseded() {
-	older := l.listed[:slices.Index(l.listed, l.head.ledger.ID())]
-	ids := slices.Clone(older[:min(len(older), partition.MaxDrops)])
-	l.superseded = len(ids) < len(older)
+	older := l.listed[:slices.Index(l.listed, l.supersedes.ID())]
+	if len(older) <= partition.MaxDrops {
+		l.supersedes = nil
+	}
+	l.drop(older, func() { l.folded = false }, meta.Delete(l.host.Claim.Key(foldedKey)))
+}
+
+func (l *Log) dropUnused() { l.drop(l.unused, func() {}) }
+
+// drop unlists as many of the ledgers as one transaction can, oldest first.
+func (l *Log) drop(ids []int64, done func(), with ...meta.Op) {
+	ids = slices.Clone(ids[:min(len(ids), partition.MaxDrops)])
 	l.chore(func(ctx context.Context) error {
-		return l.host.DropLedgers(ctx, partition.StateLedgers, ids, meta.Delete(l.host.Claim.Key(foldedKey)))
+		return l.host.DropLedgers(ctx, partition.StateLedgers, ids, with...)
 	}, func() {
-		l.folded, l.listed = false, slices.Delete(l.listed, 0, len(ids))
+		dropped := func(id int64) bool { return slices.Contains(ids, id) }
+		l.listed, l.unused = slices.DeleteFunc(l.listed, dropped), slices.DeleteFunc(l.unused, dropped)
+		done()
 	})
 }
 
@@ -79,19 +101,69 @@ func (l *Log) closeHead() {
 	l.chore(func(ctx context.Context) error { return closing.ledger.Close(ctx, end) }, func() {})
 }
 
-// startFold replaces the ledgers with one record, if the state is small enough
-// and one transaction can do it.
+// startFold replaces the ledgers with one record, if the state is small enough.
 func (l *Log) startFold() bool {
-	sections, _ := l.snapshot()
-	batches := encodeBatches(sections, l.covers())
-	if len(batches) > 1 || len(batches[0]) > maxFoldedBytes || len(l.listed) > partition.MaxDrops {
-		return false
+	record, _ := l.foldedRecord(maxFoldedBytes)
+	if record != nil {
+		l.replaceLedgers(record, func() {})
 	}
-	ids := slices.Clone(l.listed)
-	l.chore(func(ctx context.Context) error {
-		return l.host.DropLedgers(ctx, partition.StateLedgers, ids, meta.Put(l.host.Claim.Key(foldedKey), batches[0]))
-	}, func() {
-		l.folded, l.listed = true, nil
+	return record != nil
+}
+
+// foldedRecord returns nil if the state is over the limit, or if one
+// transaction cannot put it in the place of the ledgers.
+func (l *Log) foldedRecord(limit int) ([]byte, []State) {
+	sections, states := l.snapshot()
+	batches := encodeBatches(sections, l.covers())
+	if len(batches) > 1 || len(batches[0]) > limit || len(l.listed) > partition.MaxDrops {
+		return nil, nil
+	}
+	return batches[0], states
+}
+
+func (l *Log) replaceLedgers(record []byte, done func()) {
+	l.drop(l.listed, func() {
+		l.folded = true
+		done()
+	}, meta.Put(l.host.Claim.Key(foldedKey), record))
+}
+
+// writeFolded saves the changes in the metadata store, for want of a ledger.
+func (l *Log) writeFolded() {
+	record, states := l.foldedRecord(maxHomelessBytes)
+	if record == nil {
+		l.postpone()
+		return
+	}
+	l.begin(&write{states: states})
+	l.replaceLedgers(record, func() {
+		l.finish()
+		if len(record) > maxFoldedBytes {
+			l.rest(time.Second * time.Duration(len(record)) / maxHomelessBytes)
+		}
 	})
-	return true
+}
+
+// rest keeps the next chore from starting for a while.
+func (l *Log) rest(pause time.Duration) {
+	l.chore(func(ctx context.Context) error {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+		return nil
+	}, func() {})
+}
+
+// postpone keeps the changes in memory until it is time to try for a ledger
+// again, and tells those who wait.
+func (l *Log) postpone() {
+	err := fmt.Errorf("save acknowledgements, which have too many gaps to be kept without a ledger: %w", l.setback.Cause)
+	waiters := l.waiters
+	l.waiters, l.due = nil, false
+	l.stopTimer()
+	l.flushAfter(time.Until(l.setback.Until))
+	for _, done := range waiters {
+		done(err)
+	}
 }

@@ -2,9 +2,11 @@ package statelog
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"geminga/internal/base/meta"
+	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/partition"
 	"geminga/internal/topics/statelog/statepb"
 )
@@ -19,38 +21,64 @@ type Saved struct {
 	Whole  bool
 }
 
+// Contents is what a state log holds.
+type Contents struct {
+	saved map[Key]Saved
+	lost  bool
+}
+
+// Of returns one piece of state. After an accepted loss it is whole, and has
+// only what was written since: what came before may have been undone.
+func (c Contents) Of(key Key) Saved {
+	saved := c.saved[key]
+	saved.Whole = saved.Whole || c.lost
+	return saved
+}
+
 // Load opens a claimed partition's state log, fencing and recovering its
-// ledgers, and returns what it holds. It fails rather than return less. covers
-// gives the end of the partition's log, which each write records.
-func Load(ctx context.Context, host *partition.Host, records partition.Records, covers func() int64) (*Log, map[Key]Saved, error) {
+// ledgers, and returns what it holds. It fails rather than return less, unless
+// an operator has accepted the loss. covers gives the end of the partition's log, which each write records.
+func Load(ctx context.Context, host *partition.Host, records partition.Records, covers func() int64) (*Log, Contents, error) {
 	l := &Log{host: host, covers: covers, states: map[Key]State{}, dirty: map[Key]struct{}{}}
 	r := replay{saved: map[Key]Saved{}}
 	if kv := records.Get(foldedKey); kv.Exists() {
 		l.folded = true
 		if err := r.batch(kv); err != nil {
-			return nil, nil, err
+			return nil, Contents{}, err
 		}
 	}
 	for _, kv := range records.Under(string(partition.StateLedgers)) {
 		id, err := partition.LedgerID(kv.Key)
 		if err != nil {
-			return nil, nil, err
+			return nil, Contents{}, err
 		}
 		if err := meta.Decode(kv, &statepb.Listing{}); err != nil {
-			return nil, nil, err
+			return nil, Contents{}, err
 		}
 		if err := r.ledger(ctx, host, id); err != nil {
-			return nil, nil, err
+			return nil, Contents{}, partition.Explain(err)
 		}
 		l.listed = append(l.listed, id)
 	}
-	return l, r.saved, nil
+	l.fold = r.lost // What is left of a ledger need not be read again.
+	return l, Contents{saved: r.saved, lost: r.lost}, nil
 }
 
 // replay gathers sections in the order written.
 type replay struct {
 	saved map[Key]Saved
 	parts [][]byte // Of the snapshot being read. Its parts are adjacent.
+	lost  bool
+}
+
+// forget starts afresh after lost entries. One of them may have been a seek
+// backwards, so earlier acknowledgements cannot be trusted.
+func (r *replay) forget(host *partition.Host, ledgerID int64) {
+	if !r.lost {
+		host.Log.Warn("acknowledgements are lost, and their loss was accepted; subscriptions may get messages again", "ledger", ledgerID)
+	}
+	clear(r.saved)
+	r.parts, r.lost = nil, true
 }
 
 func (r *replay) ledger(ctx context.Context, host *partition.Host, id int64) error {
@@ -61,6 +89,11 @@ func (r *replay) ledger(ctx context.Context, host *partition.Host, id int64) err
 	source := fmt.Sprintf("state ledger %d", id)
 	for next, last := int64(0), recovered.End().LastEntry; next <= last; {
 		entries, err := recovered.Read(ctx, next, last, loadReadBytes)
+		if lost, ok := errors.AsType[*ledger.LostError](err); ok {
+			r.forget(host, id)
+			next = min(lost.Through, last) + 1
+			continue
+		}
 		if err != nil {
 			return err
 		}

@@ -2,31 +2,23 @@ package stream
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"geminga/internal/base/meta"
-	"geminga/internal/base/wire/bookiewire"
-	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/partition"
-	"geminga/internal/topics/policy"
 	"geminga/internal/topics/stream/streampb"
 )
 
-const (
-	originKey       = "origin"
-	spareRetryDelay = time.Second
-)
+const originKey = "origin"
 
 // Trim cuts off the closed segments that lie wholly below hold and outside
 // retention. They are gone for readers at once, so that no subscription can
 // start in one while its deletion is being recorded.
-func (s *Stream) Trim(hold int64, retention policy.Retention, now time.Time) {
+func (s *Stream) Trim(hold int64, now time.Time) {
 	n := 0
 	for _, g := range s.segments {
-		age := max(0, now.Sub(time.UnixMilli(g.end.brokerTime)))
-		if !g.recorded || g.end.ordinal > hold || retention.Keeps(age, s.bytes-g.bytes) {
+		if !g.recorded || g.end.ordinal > hold || s.retains(g, s.bytes-g.bytes, now) {
 			break
 		}
 		n, s.bytes = n+1, s.bytes-g.bytes
@@ -36,6 +28,18 @@ func (s *Stream) Trim(hold int64, retention policy.Retention, now time.Time) {
 	}
 	s.trimmed = append(s.trimmed, s.segments[:n]...)
 	s.segments = slices.Delete(s.segments, 0, n)
+}
+
+func (s *Stream) retains(g *segment, newerBytes int64, now time.Time) bool {
+	return s.host.Policies.Retention.Keeps(max(0, now.Sub(time.UnixMilli(g.end.brokerTime))), newerBytes)
+}
+
+// Yield closes the head early, so that Trim can have it, unless it is empty,
+// has entries on their way, or would be retained.
+func (s *Stream) Yield(now time.Time) {
+	if s.head != nil && s.head.segment.entries() > 0 && s.end == s.accepted && !s.retains(s.head.segment, 0, now) {
+		s.seal()
+	}
 }
 
 // Oldest returns the end of the oldest segment, and reports whether it is
@@ -48,10 +52,12 @@ func (s *Stream) Oldest() (end int64, closed bool) {
 }
 
 // startChore starts the most urgent change to the stream's records. They go
-// one at a time, and a spare comes last, so unfinished ones cannot pile up.
-func (s *Stream) startChore(now time.Time) {
+// one at a time, and a spare that can wait comes last,
+// so unfinished ones cannot pile up.
+func (s *Stream) startChore(now time.Time, hindered bool) {
+	mayCreate := s.spare == nil && s.needsLedger() && !hindered
 	switch {
-	case s.head == nil && s.needsLedger():
+	case mayCreate && (s.head == nil || s.outdated()):
 		s.createSpare()
 	case len(s.sealed) > 0:
 		s.recordSealed()
@@ -59,7 +65,7 @@ func (s *Stream) startChore(now time.Time) {
 		s.dropUnused()
 	case len(s.trimmed) > 0:
 		s.dropTrimmed()
-	case s.head != nil && s.spare == nil && s.needsLedger() && s.filled(now, 2) && !now.Before(s.spareAfter):
+	case mayCreate && s.filled(now, 2):
 		s.createSpare()
 	}
 }
@@ -73,44 +79,20 @@ func (s *Stream) chore(work func(context.Context) error, done func()) {
 }
 
 func (s *Stream) createSpare() {
-	above := s.lastLedger
-	var created *ledger.Ledger
-	var refusal error
-	s.chore(func(ctx context.Context) (err error) {
-		created, err = s.host.CreateLedger(ctx, partition.Segments, above, encodeSegment(s.host.Claim.Epoch(), nil))
-		if errors.Is(err, bookiewire.ErrUnavailable) {
-			refusal, err = err, nil
-		}
-		return err
-	}, func() {
-		if refusal != nil {
-			s.refused(refusal)
-		} else {
-			s.spare, s.lastLedger = created, created.ID()
+	s.busy = true
+	s.host.CreateLedger(partition.Segments, s.lastLedger, encodeSegment(s.host.Claim.Epoch(), nil), func(created partition.NewLedger) {
+		s.busy, s.setback = false, created.Setback
+		if created.Ledger != nil {
+			s.spare, s.lastLedger = &created, created.ID()
 		}
 	})
 }
 
-// refused deals with a lack of bookies for a new ledger. It costs producers
-// alone, since it takes consumers to empty a full disk.
-func (s *Stream) refused(cause error) {
-	switch {
-	case s.head != nil:
-		s.spareAfter = time.Now().Add(spareRetryDelay)
-	case s.sent < s.accepted.ordinal:
-		s.err = cause
-	default:
-		s.wanted = false
-		s.signalOpen(cause)
-	}
-}
-
 func (s *Stream) recordSealed() {
 	g := s.sealed[0]
-	end := ledger.End{LastEntry: g.entries() - 1, Length: g.bytes}
 	record := meta.Put(s.host.Claim.LedgerKey(partition.Segments, g.ledger.ID()), g.closedRecord())
 	s.chore(func(ctx context.Context) error {
-		if err := g.ledger.Close(ctx, end); err != nil {
+		if err := g.ledger.Close(ctx, g.ledgerEnd); err != nil {
 			return err
 		}
 		return s.host.Claim.Commit(ctx, meta.Txn{Then: []meta.Op{record}})

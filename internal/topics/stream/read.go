@@ -3,10 +3,12 @@ package stream
 import (
 	"context"
 	"fmt"
+	"math"
 	"sort"
 
 	"geminga/internal/base/entry"
 	"geminga/internal/storage/ledger"
+	"geminga/internal/topics/partition"
 )
 
 // maxReadBytes caps one read from the bookies. A larger entry comes alone.
@@ -15,25 +17,68 @@ const maxReadBytes = 256 << 10
 // Read fetches consecutive entries, at least one and at most count, starting
 // with an ordinal from First up to End. It calls done on the loop. The entries
 // count against the broker's bound until done returns, so it must not keep them
-// except in queues with bounds of their own.
+// except in queues with bounds of their own. If the first is among entries whose
+// loss was accepted, the error is a *LossError.
 func (s *Stream) Read(first int64, count int, done func([]entry.Entry, error)) {
 	g := s.segmentOf(first)
 	from := first - g.start.ordinal
 	last := min(from+int64(count), g.entries()) - 1
 	var entries []entry.Entry
+	s.fetch(g, func(ctx context.Context) (err error) {
+		entries, err = readLedger(ctx, g.ledger, from, last, maxReadBytes)
+		return err
+	}, func(err error) { done(entries, s.asLoss(g, err)) })
+}
+
+// fetch is the host's Go for reads of a segment, within the broker's bound.
+func (s *Stream) fetch(g *segment, read func(context.Context) error, done func(error)) {
 	cost, reserved := min(max(maxReadBytes, g.bytes/g.entries()), s.memory.readLimit), false
-	s.host.Go(func(ctx context.Context) (err error) {
+	s.host.Go(func(ctx context.Context) error {
 		if err := s.memory.reads.Acquire(ctx, cost); err != nil {
 			return err
 		}
 		reserved = true
-		entries, err = readLedger(ctx, g.ledger, from, last, maxReadBytes)
-		return err
+		return read(ctx)
 	}, func(err error) {
 		if reserved {
 			defer s.memory.reads.Release(cost)
 		}
-		done(entries, err)
+		done(err)
+	})
+}
+
+// FindLast finds the id of the last entry that can be delivered, and its size
+// if it is a batch. With none, the id is entry.Earliest. Naming a lost one would
+// leave a reader waiting for it, and only a read can tell which are. It calls
+// done on the loop, perhaps at once.
+func (s *Stream) FindLast(done func(id entry.ID, batchSize int)) { s.findLastBelow(s.End(), done) }
+
+// findLastBelow is given the end of a segment.
+func (s *Stream) findLastBelow(end int64, done func(id entry.ID, batchSize int)) {
+	if end <= s.First() {
+		done(entry.Earliest, 0)
+		return
+	}
+	g, last := s.segmentOf(end-1), s.ID(end-1)
+	size := g.lastBatchSize
+	if s.Cached(end-1) != nil {
+		done(last, size)
+		return
+	}
+	var id int64
+	var e entry.Entry
+	s.fetch(g, func(ctx context.Context) (err error) {
+		id, e, err = lastSurvivor(ctx, g.ledger, last.Entry)
+		return err
+	}, func(err error) {
+		switch {
+		case err != nil || s.host.Err() != nil:
+			done(last, size) // It is not known to be lost.
+		case e == nil:
+			s.findLastBelow(g.start.ordinal, done)
+		default:
+			done(entry.ID{Ledger: last.Ledger, Entry: id}, batchSize(e))
+		}
 	})
 }
 
@@ -51,14 +96,14 @@ func (s *Stream) FindTime(millis int64, done func(ordinal int64, err error)) {
 	s.host.Go(func(ctx context.Context) error {
 		for low < high {
 			middle := low + (high-low)/2
-			entries, err := readLedger(ctx, g.ledger, middle, middle, 0)
+			id, e, err := firstSurvivor(ctx, g.ledger, middle, high)
 			if err != nil {
 				return err
 			}
-			if entries[0].ProducerTime() >= millis {
+			if e == nil || e.ProducerTime() >= millis {
 				high = middle
 			} else {
-				low = middle + 1
+				low = id + 1
 			}
 		}
 		return nil
@@ -66,9 +111,12 @@ func (s *Stream) FindTime(millis int64, done func(ordinal int64, err error)) {
 }
 
 func readLedger(ctx context.Context, l *ledger.Ledger, first, last int64, maxBytes int) ([]entry.Entry, error) {
+	if l.Closed() && first > l.End().LastEntry {
+		return nil, &ledger.LostError{First: first, Through: math.MaxInt64} // The segment outlasts its ledger.
+	}
 	stored, err := l.Read(ctx, first, last, maxBytes)
 	if err != nil {
-		return nil, err
+		return nil, partition.Explain(err)
 	}
 	entries := make([]entry.Entry, len(stored))
 	for i := range stored {

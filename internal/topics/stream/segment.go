@@ -31,27 +31,31 @@ func markOf(m *streampb.Mark) mark {
 
 // segment is the confirmed entries of one ledger.
 type segment struct {
-	ledger        *ledger.Ledger
+	ledger *ledger.Ledger
+	// ledgerEnd is set once it is sealed. After a loss the segment may be longer.
+	ledgerEnd     ledger.End
 	epoch         int32
 	start, end    mark
 	bytes         int64
-	firstTime     int64
 	lastBatchSize int
 	recorded      bool // Its extent is final and in the metadata store.
+	cutShort      bool // Its ledger was recovered, and may have had more entries.
+	lossLogged    bool
 }
 
 func (g *segment) entries() int64 { return g.end.ordinal - g.start.ordinal }
 
 // extend notes that e is the segment's last entry, and has the given ordinal.
 func (g *segment) extend(ordinal int64, e entry.Entry) {
-	if ordinal == g.start.ordinal {
-		g.firstTime = e.BrokerTime()
-	}
-	g.end = after(ordinal, e)
-	g.lastBatchSize = 0
+	g.end, g.lastBatchSize = after(ordinal, e), batchSize(e)
+}
+
+// batchSize is 0 for an entry that is no batch.
+func batchSize(e entry.Entry) int {
 	if e.Is(entry.Batch) {
-		g.lastBatchSize = e.Messages()
+		return e.Messages()
 	}
+	return 0
 }
 
 func encodeSegment(epoch int32, extent *streampb.Extent) []byte {
@@ -63,7 +67,7 @@ func encodeSegment(epoch int32, extent *streampb.Extent) []byte {
 func (g *segment) closedRecord() []byte {
 	return encodeSegment(g.epoch, &streampb.Extent{
 		Start: g.start.record(), End: g.end.record(),
-		Bytes: g.bytes, FirstTime: g.firstTime, LastBatchSize: int32(g.lastBatchSize),
+		Bytes: g.bytes, LastBatchSize: int32(g.lastBatchSize),
 	})
 }
 
@@ -123,18 +127,9 @@ func (s *Stream) At(ordinal int64) entry.ID {
 	return id
 }
 
-// Last returns the id of the last entry, and its size if it is a batch. An
-// empty stream gives entry.Earliest.
-func (s *Stream) Last() (id entry.ID, batchSize int) {
-	if s.First() == s.End() {
-		return entry.Earliest, 0
-	}
-	return s.ID(s.End() - 1), s.segmentOf(s.End() - 1).lastBatchSize
-}
-
 // Segment describes one ledger of a stream.
 type Segment struct {
-	Ledger, Entries, Messages, Bytes int64
+	Ledger, Entries, Bytes int64
 	// LastTime is when its newest entry arrived. It is zero if there is none.
 	LastTime time.Time
 	// Open is set on the one being written.
@@ -146,7 +141,7 @@ func (s *Stream) Segments() []Segment {
 	all := make([]Segment, len(s.segments))
 	for i, g := range s.segments {
 		all[i] = Segment{
-			Ledger: g.ledger.ID(), Entries: g.entries(), Messages: g.end.index - g.start.index,
+			Ledger: g.ledger.ID(), Entries: g.entries(),
 			Bytes: g.bytes, Open: s.head != nil && s.head.segment == g,
 		}
 		if g.entries() > 0 {

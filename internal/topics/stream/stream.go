@@ -227,7 +227,7 @@ func (s *Stream) signalOpen(err error) {
 // seal ends the head at its last confirmed entry.
 func (s *Stream) seal() {
 	g := s.head.segment
-	s.head.writer.Seal()
+	g.ledgerEnd = s.head.writer.Seal()
 	s.head = nil
 	if g.entries() > 0 {
 		s.sealed = append(s.sealed, g)

@@ -52,6 +52,18 @@ func (t *tail) push(entries []entry.Entry) {
 	t.entries = append(t.entries, entries...)
 }
 
+// truncate drops the entries from an ordinal on, and makes that the next.
+func (t *tail) truncate(ordinal int64) {
+	if len(t.entries) == 0 {
+		t.first = ordinal
+	}
+	kept := t.skip + int(ordinal-t.first)
+	clear(t.entries[kept:])
+	if t.entries = t.entries[:kept]; kept == t.skip {
+		t.entries, t.skip = nil, 0
+	}
+}
+
 // pop drops the oldest entry, and returns its size.
 func (t *tail) pop() int64 {
 	size := len(t.entries[t.skip])

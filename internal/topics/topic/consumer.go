@@ -66,7 +66,7 @@ type Consumer struct {
 }
 
 // Subscribe attaches a consumer, creating its subscription if need be. For a
-// durable one it returns once acknowledgements have a ledger to go to.
+// durable one it returns once acknowledgements have somewhere to go.
 func (t *Topic) Subscribe(ctx context.Context, spec ConsumerSpec) (*Consumer, error) {
 	if err := spec.Subscription.validate(); err != nil {
 		return nil, err
@@ -102,7 +102,7 @@ func (t *Topic) attach(c *Consumer, sub *subscription) error {
 	case want.Durable && len(c.spec.Ranges) > 0 && c.spec.Mode.Type != dispatch.KeyShared:
 		// The entries of other keys would be acknowledged, with nobody having seen them.
 		return fmt.Errorf("%w: hash ranges on a durable %s subscription; use Key_Shared, or a reader", ErrNotAllowed, c.spec.Mode.Type)
-	case sub == nil && want.Durable && !t.policies.AutoCreateSubscriptions:
+	case sub == nil && want.Durable && !t.host.Policies.AutoCreateSubscriptions:
 		return fmt.Errorf("%w: %q on %s; create it, or turn on allowAutoSubscriptionCreation", ErrSubscriptionNotFound, want.Name, t.name)
 	case sub == nil:
 		if sub = t.createSubscription(want, func(error) {}); sub.changing != nil {
@@ -115,7 +115,7 @@ func (t *Topic) attach(c *Consumer, sub *subscription) error {
 	d := sub.dispatcher
 	if d == nil {
 		_, index := t.name.SplitPartition()
-		rules := t.policies.Dispatch
+		rules := t.host.Policies.Dispatch
 		if !sub.Durable {
 			rules.MaxUnackedPerConsumer, rules.MaxUnackedPerSubscription = 0, 0
 		}

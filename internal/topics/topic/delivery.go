@@ -1,16 +1,18 @@
 package topic
 
 import (
+	"errors"
 	"math"
 	"time"
 
 	"geminga/internal/base/entry"
+	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/dispatch"
 	"geminga/internal/topics/stream"
 )
 
 // readRetryDelay spaces the attempts at an entry that cannot be read. It is
-// never skipped (P8).
+// skipped only once an operator has accepted its loss (P8).
 const readRetryDelay = time.Second
 
 // delivery is the topic's part in feeding its subscriptions.
@@ -118,12 +120,16 @@ func (s *subscription) read(first int64, count int) {
 	t.stream.Read(first, count, func(entries []entry.Entry, err error) {
 		now := time.Now()
 		s.reading = false
-		if first < t.stream.First() {
+		if loss, ok := errors.AsType[*stream.LossError](err); ok {
+			s.skip(loss)
+			err = nil
+		} else if first < t.stream.First() {
 			err = nil // Acknowledged and trimmed meanwhile.
 		}
 		if err != nil {
-			if s.readErr == nil && t.serving() {
-				t.log.Error("subscription is stuck on an entry that cannot be read; trying again every second",
+			news := s.readErr == nil || errors.Is(err, ledger.ErrDamaged) && !errors.Is(s.readErr, ledger.ErrDamaged)
+			if news && t.serving() {
+				t.host.Log.Error("subscription is stuck on an entry that cannot be read; trying again every second",
 					"subscription", s.Name, "entry", t.stream.ID(first).String(), "cause", err)
 			}
 			s.readAfter = now.Add(readRetryDelay)
@@ -132,6 +138,17 @@ func (s *subscription) read(first int64, count int) {
 		s.pump(now)
 		s.window = nil
 	})
+}
+
+// skip acknowledges entries that nobody will ever get.
+func (s *subscription) skip(loss *stream.LossError) {
+	if s.dispatcher == nil || !s.topic.serving() {
+		return
+	}
+	for ordinal := max(loss.First, s.cursor.First()); ordinal < loss.End; ordinal++ {
+		_ = s.dispatcher.Ack(ordinal, nil) // Only part of a batch can be refused.
+	}
+	s.changed()
 }
 
 // flush starts the writes to consumers, each with all that the turn gave it.

@@ -3,6 +3,7 @@ package topic
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"geminga/internal/base/entry"
@@ -16,24 +17,41 @@ type LastMessage struct {
 	BatchSize int
 }
 
-// LastMessageID returns the topic's last message.
-func (t *Topic) LastMessageID() (last LastMessage, err error) {
+// Empty reports whether the topic holds no entry.
+func (t *Topic) Empty() (empty bool, err error) {
 	err = t.call(func() error {
-		last.ID, last.BatchSize = t.stream.Last()
+		empty = t.stream.First() == t.stream.End()
 		return nil
 	})
-	return last, err
+	return empty, err
+}
+
+// LastMessageID returns the topic's last message.
+func (t *Topic) LastMessageID(ctx context.Context) (LastMessage, error) {
+	found := make(chan LastMessage, 1)
+	err := t.await(ctx, func(done func(error)) {
+		t.stream.FindLast(func(id entry.ID, batchSize int) {
+			found <- LastMessage{ID: id, BatchSize: batchSize}
+			done(nil)
+		})
+	})
+	if err != nil {
+		return LastMessage{}, err
+	}
+	return <-found, nil
 }
 
 // Position returns the topic's last message, and the id through which the
 // consumer's subscription has acknowledged everything.
-func (c *Consumer) Position() (last LastMessage, acked entry.ID, err error) {
+func (c *Consumer) Position(ctx context.Context) (last LastMessage, acked entry.ID, err error) {
 	t := c.topic
+	if last, err = t.LastMessageID(ctx); err != nil {
+		return last, acked, err
+	}
 	err = t.call(func() error {
 		if c.sub == nil {
 			return ErrClosed
 		}
-		last.ID, last.BatchSize = t.stream.Last()
 		acked = t.stream.Before(c.sub.cursor.First())
 		return nil
 	})
@@ -51,7 +69,7 @@ func (t *Topic) FindTime(ctx context.Context, at time.Time) (entry.ID, error) {
 		})
 	})
 	if err != nil {
-		return entry.ID{}, err
+		return entry.ID{}, fmt.Errorf("search %s by time: %w", t.name, err)
 	}
 	return <-found, nil
 }

@@ -151,9 +151,11 @@ func (t *Topic) confirmPublishes() {
 	}
 }
 
-func (t *Topic) failPublishes() {
+func (t *Topic) failPublishes(cause error) {
 	for _, pending := range t.pending {
-		pending.publication.Done(nil, t.host.Err())
+		pending.publication.Done(nil, cause)
+		pending.producer.inFlight--
+		pending.producer.checkSettled()
 	}
 	t.pending = nil
 }

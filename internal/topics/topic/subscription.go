@@ -76,17 +76,12 @@ func (t *Topic) loadSubscriptions(ctx context.Context, records partition.Records
 		if err := meta.Decode(kv, &record); err != nil {
 			return err
 		}
-		stored := saved[statelog.CursorKey(record.GetId())]
+		stored := saved.Of(statelog.CursorKey(record.GetId()))
 		acks, err := cursor.Load(record.GetStart(), stored.Chunks, stored.Whole)
 		if err != nil {
 			return fmt.Errorf("subscription %q: %w", record.GetName(), err)
 		}
-		// New messages would take those ordinals, and pass for acknowledged.
-		if acks.End() > t.stream.End() {
-			return fmt.Errorf("subscription %q has acknowledged %d entries, but the log ends at %d, so storage has lost data; restore it from a backup",
-				record.GetName(), acks.End(), t.stream.End())
-		}
-		// Only a seek that a crash left half saved can lie below the log.
+		// It lies below the log after a loss, or a seek that a crash left half saved.
 		acks.AckBelow(t.stream.First())
 		t.addSubscription(SubscriptionSpec{Name: record.GetName(), Durable: true, Properties: record.GetProperties()}, record.GetId(), acks)
 	}
@@ -200,10 +195,16 @@ func (t *Topic) CreateSubscription(ctx context.Context, subName string, start en
 // CreateInitialSubscription makes sure that a producer's messages are kept for
 // a subscription that has yet to get a consumer.
 func (t *Topic) CreateInitialSubscription(ctx context.Context, subName string) error {
-	if !t.policies.AutoCreateSubscriptions {
-		return fmt.Errorf("%w: an initial subscription needs allowAutoSubscriptionCreation; create %q through the admin API", ErrNotAllowed, subName)
+	err := t.call(func() error {
+		if !t.host.Policies.AutoCreateSubscriptions {
+			return fmt.Errorf("%w: an initial subscription needs allowAutoSubscriptionCreation; create %q through the admin API", ErrNotAllowed, subName)
+		}
+		return nil
+	})
+	if err == nil {
+		err = t.CreateSubscription(ctx, subName, entry.Earliest)
 	}
-	if err := t.CreateSubscription(ctx, subName, entry.Earliest); !errors.Is(err, ErrSubscriptionExists) {
+	if !errors.Is(err, ErrSubscriptionExists) {
 		return err
 	}
 	return nil

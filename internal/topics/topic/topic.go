@@ -6,8 +6,9 @@
 //     turn sends the receipts, messages and writes that the new state calls for.
 //   - A Topic exists only once its policies, ledgers and cursors have all been
 //     loaded, in that order, so it never acts on absent information (P4).
-//   - Any storage failure closes the topic. Its clients reconnect, and the next
-//     load recovers as it would after a crash.
+//   - Bookies that cannot take writes cost producers alone. Losing the claim or
+//     a ledger to someone else closes the topic. Its clients reconnect, and the
+//     next load recovers as it would after a crash.
 //
 // Exported methods are safe for concurrent use. Those that return an error or a
 // result block; the rest never do.
@@ -17,12 +18,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"geminga/internal/base/name"
 	"geminga/internal/topics/partition"
-	"geminga/internal/topics/policy"
 	"geminga/internal/topics/statelog"
 	"geminga/internal/topics/stream"
 )
@@ -47,16 +46,16 @@ var (
 type Shared struct {
 	Memory   *stream.Memory
 	Counters *Counters
-	Logger   *slog.Logger
+	// OnFull is told when a producer is refused for lack of space. It is called
+	// on a topic's loop, and must not block.
+	OnFull func()
 }
 
 // Topic is a plain topic, or one partition of a partitioned topic.
 type Topic struct {
 	name     name.Topic
-	policies policy.Policies
 	host     *partition.Host
 	counters *Counters
-	log      *slog.Logger
 	closing  chan struct{} // Closed when the topic starts to refuse requests.
 	done     chan struct{} // Closed when nothing of it runs any more.
 
@@ -75,6 +74,7 @@ type Topic struct {
 
 	delivery
 	upkeep
+	storage
 }
 
 type phase uint8
@@ -85,26 +85,34 @@ const (
 	stopped
 )
 
-// Load recovers a partition from its claim and the records read with it.
-func Load(ctx context.Context, topic name.Topic, policies policy.Policies, host *partition.Host, records partition.Records, shared Shared) (*Topic, error) {
+// Load recovers a partition from its claim and the records read with it. The
+// topic takes no step until its first call, so that policies which changed
+// during the load can be set first.
+func Load(ctx context.Context, topic name.Topic, host *partition.Host, records partition.Records, shared Shared) (*Topic, error) {
 	t := &Topic{
-		name: topic, policies: policies, host: host,
-		counters: shared.Counters, log: shared.Logger.With("topic", topic.String()),
+		name: topic, host: host,
+		counters: shared.Counters, storage: storage{onFull: shared.OnFull},
 		closing: make(chan struct{}), done: make(chan struct{}),
 		producers: map[string]*Producer{}, subscriptions: map[string]*subscription{},
 	}
 	var err error
-	if t.stream, err = stream.Load(ctx, host, records, shared.Memory, policies.Rollover); err != nil {
+	if t.stream, err = stream.Load(ctx, host, records, shared.Memory); err != nil {
 		return nil, fmt.Errorf("load the log of %s: %w", topic, err)
 	}
 	if err := t.loadSubscriptions(ctx, records); err != nil {
 		return nil, fmt.Errorf("load the subscriptions of %s: %w", topic, err)
 	}
+	reach := int64(0)
+	for _, sub := range t.subscriptions {
+		reach = max(reach, sub.cursor.End())
+	}
+	if err := t.stream.Reconcile(reach); err != nil {
+		return nil, fmt.Errorf("load the log of %s: %w", topic, err)
+	}
 	now := time.Now()
 	t.in.start(now)
 	t.upkeep = upkeep{lastProducer: now, lastConsumer: now, fresh: true}
 	host.Loop.EndOfTurn = t.endOfTurn
-	host.Loop.Post(func() {}) // Records what recovery found.
 	return t, nil
 }
 
@@ -163,13 +171,13 @@ func (t *Topic) endOfTurn() {
 	if t.host.Err() == nil {
 		now := time.Now()
 		t.trim(now)
-		t.stream.Step(now)
-		t.confirmPublishes()
+		t.stepStream(now)
 		t.deliver(now)
 		if t.stream.Err() != nil {
 			t.drain() // Acknowledgements still get their write.
 		}
-		t.state.Step()
+		t.state.Step(now)
+		t.reportStorage(now)
 		if t.stream.Err() != nil && !t.state.Writing() {
 			t.host.Stop(t.stream.Err())
 		} else if t.phase == draining && t.changing == 0 && t.stream.Idle() && t.state.Idle() {
@@ -183,12 +191,12 @@ func (t *Topic) endOfTurn() {
 
 func (t *Topic) stop(cause error) {
 	if !errors.Is(cause, ErrClosed) {
-		t.log.Warn("topic closed; its next use recovers it", "cause", cause)
+		t.host.Log.Warn("topic closed; its next use recovers it", "cause", cause)
 	}
 	t.drain()
 	t.phase = stopped
 	t.confirmPublishes()
-	t.failPublishes()
+	t.failPublishes(cause)
 	t.state.Abandon()
 	for _, p := range t.producers {
 		t.dropProducer(p)

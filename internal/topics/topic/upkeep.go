@@ -51,19 +51,27 @@ func (t *Topic) Maintain() {
 
 // trim cuts the log behind the durable position of every subscription.
 func (t *Topic) trim(now time.Time) {
-	oldest, closed := t.stream.Oldest()
-	if !closed || !t.serving() || t.fresh && len(t.subscriptions) == 0 {
-		return
+	if oldest, closed := t.stream.Oldest(); closed && t.mayTrim() {
+		if hold := t.hold(oldest); hold >= oldest {
+			t.stream.Trim(hold, now)
+		}
 	}
+}
+
+func (t *Topic) mayTrim() bool { return t.serving() && (!t.fresh || len(t.subscriptions) > 0) }
+
+// hold returns the lowest entry that is still needed, or the first that it
+// finds below floor.
+func (t *Topic) hold(floor int64) int64 {
 	hold := int64(math.MaxInt64)
 	for _, sub := range t.subscriptions {
-		if hold = min(hold, sub.hold()); hold < oldest {
-			return
+		if hold = min(hold, sub.hold()); hold < floor {
+			return hold
 		}
 	}
 	// Receipts look their ids up in the segments.
 	if len(t.pending) > 0 {
 		hold = min(hold, t.pending[0].end-int64(len(t.pending[0].publication.Entries())))
 	}
-	t.stream.Trim(hold, t.policies.Retention, now)
+	return hold
 }

@@ -221,10 +221,8 @@ type Extent struct {
 	Start *Mark                  `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
 	End   *Mark                  `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
 	Bytes int64                  `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	// The broker time of the first entry.
-	FirstTime int64 `protobuf:"varint,4,opt,name=first_time,json=firstTime,proto3" json:"first_time,omitempty"`
 	// The messages in the last entry, or 0 if it is not a batch.
-	LastBatchSize int32 `protobuf:"varint,5,opt,name=last_batch_size,json=lastBatchSize,proto3" json:"last_batch_size,omitempty"`
+	LastBatchSize int32 `protobuf:"varint,4,opt,name=last_batch_size,json=lastBatchSize,proto3" json:"last_batch_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -276,13 +274,6 @@ func (x *Extent) GetEnd() *Mark {
 func (x *Extent) GetBytes() int64 {
 	if x != nil {
 		return x.Bytes
-	}
-	return 0
-}
-
-func (x *Extent) GetFirstTime() int64 {
-	if x != nil {
-		return x.FirstTime
 	}
 	return 0
 }
@@ -365,14 +356,12 @@ const file_internal_topics_stream_streampb_stream_proto_rawDesc = "" +
 	"\x06ledger\x18\x03 \x01(\v2\x18.geminga.stream.InLedgerH\x00R\x06ledgerB\a\n" +
 	"\x05place\"\n" +
 	"\n" +
-	"\bInLedger\"\xb9\x01\n" +
+	"\bInLedger\"\x9a\x01\n" +
 	"\x06Extent\x12*\n" +
 	"\x05start\x18\x01 \x01(\v2\x14.geminga.stream.MarkR\x05start\x12&\n" +
 	"\x03end\x18\x02 \x01(\v2\x14.geminga.stream.MarkR\x03end\x12\x14\n" +
-	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x1d\n" +
-	"\n" +
-	"first_time\x18\x04 \x01(\x03R\tfirstTime\x12&\n" +
-	"\x0flast_batch_size\x18\x05 \x01(\x05R\rlastBatchSize\"J\n" +
+	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12&\n" +
+	"\x0flast_batch_size\x18\x04 \x01(\x05R\rlastBatchSize\"J\n" +
 	"\x06Origin\x12(\n" +
 	"\x04mark\x18\x01 \x01(\v2\x14.geminga.stream.MarkR\x04mark\x12\x16\n" +
 	"\x06ledger\x18\x02 \x01(\x03R\x06ledgerB)Z'geminga/internal/topics/stream/streampbb\x06proto3"
