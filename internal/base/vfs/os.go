@@ -98,8 +98,30 @@ func (OS) Space(dir string) (Space, error) {
 	if err := unix.Statfs(dir, &st); err != nil {
 		return Space{}, &fs.PathError{Op: "statfs", Path: dir, Err: err}
 	}
+	var info unix.Stat_t
+	if err := unix.Stat(dir, &info); err != nil {
+		return Space{}, &fs.PathError{Op: "stat", Path: dir, Err: err}
+	}
 	block := uint64(st.Bsize)
-	return Space{Used: int64((st.Blocks - st.Bfree) * block), Free: int64(st.Bavail * block)}, nil
+	return Space{Used: int64((st.Blocks - st.Bfree) * block), Free: int64(st.Bavail * block), Device: device(&info)}, nil
+}
+
+// Usage implements FS.
+func (OS) Usage(dir string) (bytes int64, err error) {
+	err = fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			var info fs.FileInfo
+			if info, err = entry.Info(); err == nil {
+				bytes += info.Size()
+			}
+		}
+		// Files come and go meanwhile, and lost+found is closed to us.
+		if path != "." && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)) {
+			return nil
+		}
+		return err
+	})
+	return bytes, err
 }
 
 type osFile struct {

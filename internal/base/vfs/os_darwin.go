@@ -13,3 +13,5 @@ func setDirect(fd int, on bool) error {
 	_, err := unix.FcntlInt(uintptr(fd), unix.F_NOCACHE, value)
 	return err
 }
+
+func device(info *unix.Stat_t) uint64 { return uint64(info.Dev) }

@@ -29,3 +29,5 @@ func setDirect(fd int, on bool) error {
 	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags)
 	return err
 }
+
+func device(info *unix.Stat_t) uint64 { return info.Dev }

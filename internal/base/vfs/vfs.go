@@ -56,6 +56,8 @@ type FS interface {
 	Lock(dir string) (io.Closer, error)
 	// Space describes the disk that holds dir.
 	Space(dir string) (Space, error)
+	// Usage adds up the sizes of the files in and beneath dir.
+	Usage(dir string) (int64, error)
 }
 
 // File is an open file.
@@ -67,10 +69,19 @@ type File interface {
 	// though they can still be read and a later Sync succeeds.
 	Sync() error
 	Size() (int64, error)
+	// Truncate cuts the file short, which may or may not be durable.
+	Truncate(size int64) error
 }
 
 // Space is a disk's bytes in use, and those this process could still write.
-type Space struct{ Used, Free int64 }
+type Space struct {
+	Used, Free int64
+	// Device is the same for directories that share the disk.
+	Device uint64
+}
+
+// Total is the size of the disk, as far as this process can use it.
+func (s Space) Total() int64 { return s.Used + s.Free }
 
 // AlignUp rounds n up to a multiple of BlockSize.
 func AlignUp[T int | int64](n T) T { return (n + BlockSize - 1) &^ (BlockSize - 1) }
@@ -96,4 +107,17 @@ func ReadFile(fs FS, name string) (data []byte, err error) {
 	data = make([]byte, size)
 	_, err = f.ReadAt(data, 0)
 	return data, err
+}
+
+// ReadStart returns the first n bytes of a file, with zeros for those it lacks.
+func ReadStart(fs FS, name string, n int) ([]byte, error) {
+	f, err := fs.Open(name, ReadOnly)
+	if err != nil {
+		return nil, err
+	}
+	data := make([]byte, n)
+	if _, err = f.ReadAt(data, 0); errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return data, errors.Join(err, f.Close())
 }

@@ -2,6 +2,7 @@ package bookie
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,10 +16,8 @@ import (
 	"geminga/internal/storage/bookie/index"
 )
 
-const indexDir = "index"
-
 // archive keeps the entry logs and the index in step. One goroutine at a time
-// owns it, and after an error it may only be closed.
+// owns it, and after an error other than entrylog.ErrNoRoom it may only be closed.
 //
 // The logs are the truth and are always committed first. The index may lag
 // them or be lost, and recover brings it up to date.
@@ -35,14 +34,19 @@ type archive struct {
 	// writer is the log that takes appends, or nil. No log is reopened.
 	writer  *entrylog.Writer
 	lastLog uint64
-	// stuck holds logs with live data that cannot be read, and so not moved.
-	stuck     map[uint64]bool
-	compacted int64
+	scrub   scrubber
+	// compacted counts bytes, and damage findings.
+	compacted, damage int64
 }
 
 // change is one step of the archive.
 type change struct {
 	add, remove []entrylog.Run
+	revise      []revision
+	// flawed holds the logs that were found damaged.
+	flawed map[uint64]bool
+	// suspects are runs to review once the change is committed.
+	suspects []entrylog.Run
 	// sizes holds the committed size of each log that grew.
 	sizes map[uint64]int64
 	// state and marks are nil if they stay as they are.
@@ -50,7 +54,10 @@ type change struct {
 	marks []byte
 }
 
-func newChange() *change { return &change{sizes: map[uint64]int64{}} }
+// revision changes which ids a run holds, or which are bad.
+type revision struct{ from, to entrylog.Run }
+
+func newChange() *change { return &change{sizes: map[uint64]int64{}, flawed: map[uint64]bool{}} }
 
 func openArchive(opts Options, salt uint64) (*archive, error) {
 	logs, err := entrylog.Open(opts.FS, opts.LedgerDirs, salt)
@@ -58,7 +65,7 @@ func openArchive(opts Options, salt uint64) (*archive, error) {
 		return nil, err
 	}
 	dir := filepath.Join(opts.LedgerDirs[0], indexDir)
-	a := &archive{opts: opts, logs: logs, stuck: map[uint64]bool{}}
+	a := &archive{opts: opts, logs: logs}
 	if err := a.openIndex(dir); err != nil {
 		return nil, fmt.Errorf("open the bookie's index: %w; if it is damaged, remove %s and it will be rebuilt", err, dir)
 	}
@@ -72,6 +79,8 @@ func (a *archive) openIndex(dir string) (err error) {
 	summary, err := a.index.Load()
 	if err == nil {
 		a.accounts, a.marks = summary.Logs, summary.Marks
+		a.scrub.pass = decodeScrubPass(summary.Scrub)
+		a.scrub.saved = a.scrub.pass
 		a.state, err = decodeState(summary.State)
 	}
 	if err != nil {
@@ -91,31 +100,66 @@ func (a *archive) usage() (logs, size, live int64) {
 
 // store makes a checkpoint. With nothing new, it writes nothing.
 func (a *archive) store(entries *generation, changed state, marks []byte) error {
-	c, next := newChange(), a.state.merged(changed)
-	for _, ledger := range slices.Sorted(maps.Keys(entries.ledgers)) {
-		if next.isDeleted(ledger) {
-			continue
+	next := a.state.merged(changed)
+	return a.write(func(c *change) error {
+		for _, ledger := range slices.Sorted(maps.Keys(entries.ledgers)) {
+			if next.isDeleted(ledger) {
+				continue
+			}
+			for _, segment := range entries.ledgers[ledger].segments {
+				fresh := a.withoutRepeats(c, segment, func(entrylog.Run) bool { return true })
+				if err := a.appendEntries(c, fresh); err != nil {
+					return err
+				}
+			}
 		}
-		for _, segment := range entries.ledgers[ledger].segments {
-			if err := a.appendEntries(c, segment); err != nil {
+		if !next.equal(a.state) {
+			if err := a.appendState(c, next); err != nil {
 				return err
 			}
 		}
+		if marks == nil || bytes.Equal(marks, a.marks) {
+			return nil
+		}
+		return a.appendMarks(c, marks)
+	})
+}
+
+// write commits a change that appends to the logs. On a full disk it returns
+// entrylog.ErrNoRoom, and the change can be made again.
+func (a *archive) write(build func(*change) error) error {
+	c := newChange()
+	err := build(c)
+	if err == nil && len(c.sizes)+len(c.remove) > 0 {
+		err = a.commit(c)
 	}
-	if !next.equal(a.state) {
-		if err := a.appendState(c, next); err != nil {
+	if errors.Is(err, entrylog.ErrNoRoom) {
+		return cmp.Or(a.salvage(c), err)
+	}
+	if err != nil {
+		return err
+	}
+	return a.review(c.suspects)
+}
+
+// salvage gives up the log that found no room, and indexes what c had committed
+// to earlier ones, so that those entries count as repeats the next time.
+func (a *archive) salvage(c *change) error {
+	if w := a.writer; w != nil {
+		a.writer = nil
+		delete(c.sizes, w.Log())
+		c.add = slices.DeleteFunc(c.add, func(run entrylog.Run) bool { return run.Log == w.Log() })
+		if err := a.logs.Abandon(w); err != nil {
 			return err
 		}
-	}
-	if marks != nil && !bytes.Equal(marks, a.marks) {
-		if err := a.appendMarks(c, marks); err != nil {
-			return err
+		if !a.logs.Has(w.Log()) {
+			a.lastLog--
 		}
 	}
 	if len(c.sizes) == 0 {
 		return nil
 	}
-	return a.commit(c)
+	return a.commit(&change{add: c.add, sizes: c.sizes})
 }
 
 func (a *archive) appendEntries(c *change, entries []bookiewire.Entry) error {
@@ -166,10 +210,10 @@ func (a *archive) makeRoom(c *change) (err error) {
 		}
 	}
 	if a.writer == nil {
-		a.lastLog++
-		if a.writer, err = a.logs.Create(a.opts.dirForLog(a.lastLog), a.lastLog); err != nil {
+		if a.writer, err = a.logs.Create(a.opts.dirForLog(a.lastLog+1), a.lastLog+1); err != nil {
 			return err
 		}
+		a.lastLog++
 	}
 	c.sizes[a.writer.Log()] = 0 // Known once committed.
 	return nil
@@ -207,12 +251,17 @@ func (a *archive) commit(c *change) error {
 			return err
 		}
 	}
-	a.account(c.sizes, &batch)
+	a.account(c, &batch)
 	if err := a.index.Commit(batch); err != nil {
 		return fmt.Errorf("write the index: %w", err)
 	}
 	if c.marks != nil {
 		a.marks = c.marks
+	}
+	if a.writer != nil && c.flawed[a.writer.Log()] { // Its file may be gone, or cut short.
+		if err := a.seal(); err != nil {
+			return err
+		}
 	}
 	return a.unlink(batch.RemoveLogs)
 }
@@ -245,28 +294,42 @@ func (a *archive) adopt(next state, batch *index.Batch) (err error) {
 }
 
 // account brings the logs' accounts in line with a batch, and adds them to it.
-func (a *archive) account(sizes map[uint64]int64, batch *index.Batch) {
+func (a *archive) account(c *change, batch *index.Batch) {
 	batch.Logs = map[uint64]index.Log{}
-	update := func(log uint64, size, data, live int64) {
-		old := a.accounts[log]
-		a.accounts[log] = index.Log{Size: max(old.Size, size), Data: old.Data + data, Live: old.Live + live}
-		batch.Logs[log] = a.accounts[log]
+	update := func(log uint64, edit func(*index.Log)) {
+		account := a.accounts[log]
+		edit(&account)
+		a.accounts[log], batch.Logs[log] = account, account
 	}
-	for log, size := range sizes {
-		update(log, size, 0, 0)
+	count := func(run entrylog.Run, n int64) {
+		update(run.Log, func(l *index.Log) {
+			if l.Live += n * run.Size; run.Bad != "" {
+				l.BadRuns += n
+			}
+		})
 	}
-	for _, run := range batch.Add {
-		update(run.Log, 0, run.Size, run.Size)
-		if a.state.isDeleted(run.Ledger) {
+	for log, size := range c.sizes {
+		update(log, func(l *index.Log) { l.Size = max(l.Size, size) })
+	}
+	for log := range c.flawed {
+		update(log, func(l *index.Log) { l.Flawed = true })
+	}
+	for _, run := range c.add {
+		update(run.Log, func(l *index.Log) { l.Data += run.Size })
+		if count(run, 1); a.state.isDeleted(run.Ledger) {
 			batch.Remove = append(batch.Remove, run)
 		}
 	}
+	for _, r := range c.revise {
+		count(r.from, -1)
+		count(r.to, 1)
+		batch.Add = append(batch.Add, r.to)
+	}
 	for _, run := range batch.Remove {
-		update(run.Log, 0, 0, -run.Size)
+		count(run, -1)
 	}
 	for _, log := range batch.RemoveLogs {
 		delete(a.accounts, log)
-		delete(a.stuck, log)
 	}
 }
 

@@ -10,9 +10,10 @@
 //     answered, every add admitted before it has been settled (P5).
 //   - Whatever lies before a journal's stored mark is in the entry logs and the
 //     index, and an entry leaves memory only after that.
-//   - ErrAbsent is said only of a deleted ledger, or when nothing of the ledger
-//     can have been lost (P8).
-//   - Only a tombstone removes data, and a tombstone is never removed (P4).
+//   - ErrAbsent is said only of a deleted or dropped ledger, or when nothing of
+//     the ledger can have been lost (P8).
+//   - Only a tombstone or Drop removes the last copy of an entry, be it damaged,
+//     and a tombstone is never removed (P4).
 package bookie
 
 import (
@@ -39,13 +40,15 @@ type Bookie struct {
 	reader   *reader
 
 	// kick asks the keeper, the goroutine that owns the archive, for a checkpoint.
-	kick         chan struct{}
-	stop         chan struct{}
-	keeper       sync.WaitGroup
-	indexUsers   sync.WaitGroup
-	closeOnce    func() error
-	journalSyncs atomic.Int64
-	journalBytes atomic.Int64
+	kick             chan struct{}
+	drops            chan dropRequest
+	stop, keeperDone chan struct{}
+	// unfinished is a flush that found the disk full. It is the keeper's.
+	unfinished *flush
+
+	indexUsers                               sync.WaitGroup
+	closeOnce                                func() error
+	journalSyncs, journalBytes, journalReads atomic.Int64
 
 	// mu guards the rest. It comes before a journal's own lock.
 	mu sync.Mutex
@@ -53,7 +56,7 @@ type Bookie struct {
 	room  sync.Cond
 	cache writeCache
 	state state
-	// stateChanged means that state has changed since the cache's last swap.
+	// stateChanged means that state has changed since it was last stored.
 	stateChanged bool
 	// applied is how far each journal is in the cache and the state, and swapped
 	// how far it was at the last swap.
@@ -61,10 +64,16 @@ type Bookie struct {
 	// flushTimer runs while there are changes that no checkpoint has taken.
 	flushTimer     *time.Timer
 	queuedControls int
-	space          spaceLevel
-	closed         bool
-	failure        error
-	stats          Stats
+	activity       activity
+	// space is the last measurement, and unflushed what was admitted but was not
+	// in the entry logs by then.
+	space     space
+	unflushed int64
+	// starved means that there is an unfinished flush.
+	starved bool
+	closed  bool
+	failure error
+	stats   Stats
 }
 
 var _ bookiewire.Bookie = (*Bookie)(nil)
@@ -77,12 +86,18 @@ type Stats struct {
 	DiskReads, DamagedReads               int64
 	JournalSyncs, JournalBytes            int64
 	Checkpoints, CompactedBytes           int64
-	ScrubbedBytes, JournalReads, Damage   int64
+	ScrubbedBytes                         int64
+	// JournalReads counts reads in the journal directories once Open has returned.
+	JournalReads int64
+	// Damage rises whenever damage is found. By then it is durably left out of List.
+	Damage int64
 
 	// Gauges. LiveBytes is the part of the entry logs that is not deleted.
 	QueuedBytes, WriteCacheBytes, ReadCacheBytes int64
 	EntryLogs, EntryLogBytes, LiveBytes          int64
-	FreeBytes, TotalBytes                        int64
+	// FreeBytes and TotalBytes are of the ledger disks, within MaxDiskBytes.
+	// The reserve counts as free.
+	FreeBytes, TotalBytes int64
 	// LimboBelow, if not 0, means that ledgers with lower ids may have lost data.
 	LimboBelow int64
 	// DiskFull means that message data is refused for lack of space.
@@ -98,16 +113,21 @@ func (b *Bookie) ID() bookiewire.BookieID { return b.identity.Bookie }
 func (b *Bookie) Cookie() []byte { return cookie{identity: b.identity}.encode() }
 
 // Full reports whether message data is refused for lack of space.
-func (b *Bookie) Full() bool { return b.Stats().DiskFull }
+func (b *Bookie) Full() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.space.level.full()
+}
 
 // Stats returns a snapshot.
 func (b *Bookie) Stats() Stats {
 	b.mu.Lock()
 	s := b.stats
 	s.WriteCacheBytes, s.LimboBelow = b.cache.size(), b.state.limboBelow
-	s.DiskFull, s.Failed = b.space != spaceAmple, b.failure != nil
+	s.DiskFull, s.Failed = b.space.level.full(), b.failure != nil
+	s.FreeBytes, s.TotalBytes = b.space.free, b.space.total
 	b.mu.Unlock()
-	s.JournalSyncs, s.JournalBytes = b.journalSyncs.Load(), b.journalBytes.Load()
+	s.JournalSyncs, s.JournalBytes, s.JournalReads = b.journalSyncs.Load(), b.journalBytes.Load(), b.journalReads.Load()
 	s.DiskReads, s.DamagedReads = b.reader.diskReads.Load(), b.reader.damagedReads.Load()
 	s.ReadCacheBytes = b.reader.cache.size()
 	return s
@@ -124,8 +144,10 @@ func (b *Bookie) close() error {
 	// The journals drain first, since they may be waiting for the keeper.
 	err := b.closeJournals()
 	close(b.stop)
-	b.keeper.Wait()
-	if err := b.checkpoint(); err != nil {
+	<-b.keeperDone
+	if err := unlessNoRoom(b.checkpoint()); err != nil {
+		b.fail(err)
+	} else if err := b.archive.saveScrub(); err != nil {
 		b.fail(err)
 	}
 	b.indexUsers.Wait()

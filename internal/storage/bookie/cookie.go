@@ -1,6 +1,7 @@
 package bookie
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/binary"
 	"encoding/hex"
@@ -16,6 +17,7 @@ const (
 	cookieVersion = 1
 	cookieTitle   = "geminga bookie cookie %d\n"
 	cookieFields  = "bookie %q\ncluster %q\nsalt %x\njournals %d\nledgers %d\nplace %q\n"
+	cookieLimbo   = "limbo %d\n"
 )
 
 // identity is what all of a bookie's directories have in common.
@@ -45,10 +47,15 @@ type cookie struct {
 	identity
 	// place is such as "journal directory 1", and empty in the cluster's copy.
 	place string
+	// limboBelow is 0 until a directory of the bookie has been replaced.
+	limboBelow int64
 }
 
 func (c cookie) encode() []byte {
 	b := fmt.Appendf(nil, cookieTitle+cookieFields, cookieVersion, c.Bookie, c.Cluster, c.Salt, c.Journals, c.Ledgers, c.place)
+	if c.limboBelow != 0 {
+		b = fmt.Appendf(b, cookieLimbo, c.limboBelow)
+	}
 	return fmt.Appendf(b, "crc32c %08x\n", crc32.Checksum(b, crc32.MakeTable(crc32.Castagnoli)))
 }
 
@@ -65,6 +72,9 @@ func decodeCookie(data []byte) (c cookie, err error) {
 		return c, fmt.Errorf("has format %d, and this geminga knows only %d; run the newer geminga that wrote it", version, cookieVersion)
 	}
 	_, err = fmt.Fscanf(r, cookieFields, &c.Bookie, &c.Cluster, &c.Salt, &c.Journals, &c.Ledgers, &c.place)
+	if err == nil && bytes.HasPrefix(data[len(data)-r.Len():], []byte("limbo")) {
+		_, err = fmt.Fscanf(r, cookieLimbo, &c.limboBelow)
+	}
 	if err != nil || string(c.encode()) != string(data) {
 		return c, errCookieDamaged
 	}

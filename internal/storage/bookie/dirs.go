@@ -10,66 +10,33 @@ import (
 	"strings"
 
 	"geminga/internal/base/vfs"
+	"geminga/internal/storage/bookie/entrylog"
+	"geminga/internal/storage/bookie/journal"
 )
 
 const (
 	cookieName    = "COOKIE"
 	newCookieName = "COOKIE.new"
+	indexDir      = "index"
+	oldIndexDir   = "index.old"
 )
 
 // directory is one of a bookie's directories, as found at start.
 type directory struct {
 	path, place string
+	isJournal   bool
 	lock        io.Closer // Nil if it does not exist.
-	cookie      *cookie
-	// used means that it holds something besides a cookie.
-	used bool
-}
-
-// claimDirectories locks the directories and checks that they are one bookie's,
-// before it writes anything. It returns the locks that it took even with an error.
-//
-// A first start puts a cookie in every directory before any data, and the
-// cluster gets its copy last. So until that copy exists, directories without
-// data can be completed, and complete ones adopted.
-func claimDirectories(opts Options) (id identity, locks []io.Closer, err error) {
-	dirs, err := listDirectories(opts)
-	if err != nil {
-		return id, nil, err
-	}
-	defer func() {
-		for _, d := range dirs {
-			if d.lock != nil {
-				locks = append(locks, d.lock)
-			}
-		}
-	}()
-	for _, d := range dirs {
-		if err := d.inspect(opts.FS); err != nil {
-			return id, nil, err
-		}
-	}
-	if id, err = expectedIdentity(opts, dirs); err != nil {
-		return id, nil, err
-	}
-	established := opts.Cookie != nil || slices.ContainsFunc(dirs, func(d *directory) bool { return d.used && d.cookie != nil })
-	for _, d := range dirs {
-		if err := d.check(id, established); err != nil {
-			return id, nil, err
-		}
-	}
-	for _, d := range dirs {
-		if err := d.stamp(opts.FS, id); err != nil {
-			return id, nil, fmt.Errorf("set up %s: %w", d.path, err)
-		}
-	}
-	return id, nil, nil
+	// cookie is nil if there is none, or if damaged says what is wrong with it.
+	cookie  *cookie
+	damaged error
+	// names is what it holds besides a cookie.
+	names []string
 }
 
 func listDirectories(opts Options) ([]*directory, error) {
 	var dirs []*directory
 	for i, path := range opts.JournalDirs {
-		dirs = append(dirs, &directory{path: filepath.Clean(path), place: fmt.Sprintf("journal directory %d", i+1)})
+		dirs = append(dirs, &directory{path: filepath.Clean(path), place: fmt.Sprintf("journal directory %d", i+1), isJournal: true})
 	}
 	for i, path := range opts.LedgerDirs {
 		dirs = append(dirs, &directory{path: filepath.Clean(path), place: fmt.Sprintf("ledger directory %d", i+1)})
@@ -102,8 +69,8 @@ func (d *directory) inspect(fsys vfs.FS) error {
 	if err != nil {
 		return err
 	}
-	d.used = slices.ContainsFunc(names, func(name string) bool {
-		return name != cookieName && name != newCookieName && name != "lost+found" && !strings.HasPrefix(name, ".")
+	d.names = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		return name == cookieName || name == newCookieName || name == "lost+found" || strings.HasPrefix(name, ".")
 	})
 	if !slices.Contains(names, cookieName) {
 		return nil
@@ -114,47 +81,21 @@ func (d *directory) inspect(fsys vfs.FS) error {
 		return err
 	}
 	c, err := decodeCookie(data)
-	if err != nil {
+	switch {
+	case errors.Is(err, errCookieDamaged):
+		d.damaged = fmt.Errorf("%s %w", path, err)
+	case err != nil:
 		return fmt.Errorf("%s %w", path, err)
+	default:
+		d.cookie = &c
 	}
-	d.cookie = &c
 	return nil
 }
 
-// expectedIdentity takes the cluster's word, or else the first directory's.
-func expectedIdentity(opts Options, dirs []*directory) (identity, error) {
-	var c cookie
-	source := "the cookie in the metadata store"
-	if opts.Cookie != nil {
-		var err error
-		if c, err = decodeCookie(opts.Cookie); err != nil {
-			return identity{}, fmt.Errorf("%s %w", source, err)
-		}
-	} else if i := slices.IndexFunc(dirs, func(d *directory) bool { return d.cookie != nil }); i >= 0 {
-		c, source = *dirs[i].cookie, dirs[i].path
-	} else {
-		return newIdentity(opts)
-	}
-	if c.Cluster != opts.ClusterID {
-		return identity{}, fmt.Errorf("%s belongs to cluster %q, but this is cluster %q; use that cluster's metadata or other directories",
-			source, c.Cluster, opts.ClusterID)
-	}
-	if c.Journals != len(opts.JournalDirs) || c.Ledgers != len(opts.LedgerDirs) {
-		return identity{}, fmt.Errorf("bookie %s has %d journal and %d ledger directories, but %d and %d are configured; changing their number is not supported, so configure the original ones",
-			c.Bookie, c.Journals, c.Ledgers, len(opts.JournalDirs), len(opts.LedgerDirs))
-	}
-	return c.identity, nil
-}
+func (d *directory) used() bool { return len(d.names) > 0 }
 
-func (d *directory) check(id identity, established bool) error {
+func (d *directory) checkCookie(id identity) error {
 	switch {
-	case d.cookie == nil && established:
-		return fmt.Errorf("%s of bookie %s is missing: %s has no %s file; mount its disk or restore it from a backup",
-			d.place, id.Bookie, d.path, cookieName)
-	case d.cookie == nil && d.used:
-		return fmt.Errorf("%s holds files but no %s file; use an empty directory, or restore that file", d.path, cookieName)
-	case d.cookie == nil:
-		return nil
 	case d.cookie.identity != id:
 		return fmt.Errorf("%s belongs to bookie %s of cluster %q, but this is bookie %s of cluster %q; mount this node's own disk",
 			d.path, d.cookie.Bookie, d.cookie.Cluster, id.Bookie, id.Cluster)
@@ -165,8 +106,44 @@ func (d *directory) check(id identity, established bool) error {
 	return nil
 }
 
+// checkBlank lets only a first start use a directory that has no cookie.
+func (d *directory) checkBlank(id identity, established bool) error {
+	switch {
+	case d.damaged != nil:
+		return d.damaged
+	case established:
+		return fmt.Errorf("%s of bookie %s is missing: %s has no %s file; mount its disk or restore it from a backup",
+			d.place, id.Bookie, d.path, cookieName)
+	case d.used():
+		return fmt.Errorf("%s holds files but no %s file; use an empty directory, or restore that file", d.path, cookieName)
+	}
+	return nil
+}
+
+// checkFiles goes by the files of a directory that has no cookie to go by.
+func (d *directory) checkFiles(fsys vfs.FS, id identity) error {
+	mayOwn := entrylog.MayOwn
+	if d.isJournal {
+		mayOwn = journal.MayOwn
+	}
+	for _, name := range d.names {
+		if !d.isJournal && (name == indexDir || name == oldIndexDir) {
+			continue
+		}
+		owned, err := mayOwn(fsys, filepath.Join(d.path, name), id.Salt)
+		if err != nil {
+			return err
+		}
+		if !owned {
+			return fmt.Errorf("%s has no intact %s file, and holds %q, which does not belong in %s of bookie %s; mount this node's own disk or use an empty directory",
+				d.path, cookieName, name, d.place, id.Bookie)
+		}
+	}
+	return nil
+}
+
 // stamp leaves the directory locked, with a durable cookie.
-func (d *directory) stamp(fsys vfs.FS, id identity) error {
+func (d *directory) stamp(fsys vfs.FS, c cookie) error {
 	if d.lock == nil {
 		if err := fsys.MkdirAll(d.path); err != nil {
 			return err
@@ -174,16 +151,48 @@ func (d *directory) stamp(fsys vfs.FS, id identity) error {
 		if err := d.inspect(fsys); err != nil {
 			return err
 		}
-		if err := d.check(id, false); err != nil { // Another process may have come first.
+		if d.cookie != nil || d.damaged != nil || d.used() {
+			return errors.New("another process has come first; stop it or use another directory")
+		}
+	}
+	if d.cookie == nil && d.used() { // Nothing says whose an index is.
+		if err := discardIndex(fsys, d.path); err != nil {
 			return err
 		}
 	}
-	if d.cookie == nil {
-		if err := writeCookie(fsys, d.path, cookie{identity: id, place: d.place}); err != nil {
+	if d.cookie == nil || *d.cookie != c {
+		if err := writeCookie(fsys, d.path, c); err != nil {
 			return err
 		}
 	}
 	return fsys.SyncDir(d.path)
+}
+
+// discardIndex renames it first, since a part of an index could pass for all.
+func discardIndex(fsys vfs.FS, dir string) error {
+	old := filepath.Join(dir, oldIndexDir)
+	if err := removeDir(fsys, old); err != nil {
+		return err
+	}
+	if err := fsys.Rename(filepath.Join(dir, indexDir), old); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := fsys.SyncDir(dir); err != nil {
+		return err
+	}
+	return removeDir(fsys, old)
+}
+
+// removeDir removes a directory of files, if it exists.
+func removeDir(fsys vfs.FS, dir string) error {
+	names, err := fsys.List(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, name := range names {
+		err = errors.Join(err, fsys.Remove(filepath.Join(dir, name)))
+	}
+	return errors.Join(err, fsys.Remove(dir))
 }
 
 func writeCookie(fsys vfs.FS, dir string, c cookie) error {

@@ -1,138 +1,122 @@
 package bookie
 
 import (
-	"slices"
+	"errors"
 	"time"
 
-	"geminga/internal/storage/bookie/journal"
+	"geminga/internal/storage/bookie/entrylog"
 )
 
 const (
-	// journalFilesPerCheckpoint bounds replay, and the files that a journal
-	// needs, when small batches fill journal blocks faster than the cache.
-	journalFilesPerCheckpoint = 3
-	// fullDiskPoll is how often a full disk is measured again.
+	// fullDiskPoll is how often a full disk is measured again, and idlePoll how
+	// often any other, which others may be filling.
 	fullDiskPoll = time.Second
+	idlePoll     = time.Minute
+	// maxStepBytes and maxStepRuns bound what the keeper reads in one step,
+	// while a checkpoint may be waiting.
+	maxStepBytes = 4 << 20
+	maxStepRuns  = 2048
 )
 
 // keep is the keeper's loop. It makes checkpoints, and between them frees space
-// in small steps. With neither to do, it sleeps.
+// and looks for damage in small steps.
 func (b *Bookie) keep() {
-	for {
-		start := time.Now()
-		full := b.Stats().DiskFull
-		worked, err := b.archive.collect(full)
+	defer close(b.keeperDone)
+	for stopped := false; !stopped; {
+		rest, err := b.chores()
+		if err == nil {
+			stopped, err = b.await(rest)
+		}
 		if err != nil {
 			b.fail(err)
 			return
 		}
-		var again <-chan time.Time
-		if full = b.survey(full); worked {
-			again = time.After(time.Since(start)) // Half of the disk's time is left to others.
-		} else if full {
-			again = time.After(fullDiskPoll)
-		}
-		due := full // Tombstones should free their space without delay.
-		select {
-		case <-b.stop:
-			return
-		case <-b.kick:
-			due = true
-		case <-again:
-		}
-		if !due {
-			continue
-		}
-		if err := b.checkpoint(); err != nil {
-			b.fail(err)
-			return
-		}
 	}
 }
 
-// survey refreshes the gauges and the disk space, and reports whether that is
-// short.
-func (b *Bookie) survey(wasFull bool) bool {
+// chores takes a step of each, and returns how long the keeper can rest.
+func (b *Bookie) chores() (time.Duration, error) {
+	start := time.Now()
+	collected, err := b.archive.collect(b.survey())
+	if err != nil {
+		return 0, err
+	}
+	checked, err := b.archive.checkSuspect()
+	if err != nil {
+		return 0, err
+	}
+	rest, err := b.archive.scrubStep()
+	if err != nil {
+		return 0, err
+	}
+	if b.survey().level.full() {
+		rest = min(rest, fullDiskPoll)
+	}
+	if collected || checked {
+		rest = min(rest, time.Since(start)) // Half of the disk's time is left to others.
+	}
+	return min(rest, idlePoll), nil
+}
+
+// await serves one request, unless the rest is over first.
+func (b *Bookie) await(rest time.Duration) (stopped bool, err error) {
+	timer := time.NewTimer(rest)
+	defer timer.Stop()
+	select {
+	case <-b.stop:
+		return true, nil
+	case req := <-b.drops:
+		return false, b.drop(req)
+	case run := <-b.reader.findings:
+		return false, b.archive.review([]entrylog.Run{run})
+	case <-timer.C:
+		if !b.Full() { // If it is, tombstones should free their space without delay.
+			return false, nil
+		}
+	case <-b.kick:
+	}
+	return false, unlessNoRoom(b.checkpoint())
+}
+
+// unlessNoRoom is for a checkpoint that can wait, since the journals have it all.
+func unlessNoRoom(err error) error {
+	if errors.Is(err, entrylog.ErrNoRoom) {
+		return nil
+	}
+	return err
+}
+
+// survey measures the disks, refreshes the gauges, and tells of any change.
+func (b *Bookie) survey() space {
+	s, changed := b.refresh()
+	if changed && b.opts.OnChange != nil {
+		b.opts.OnChange()
+	}
+	return s
+}
+
+func (b *Bookie) refresh() (_ space, changed bool) {
+	wasFull := b.Full()
 	logs, size, live := b.archive.usage()
-	level, dir := b.opts.spaceLevel(wasFull)
+	s := b.opts.measure(wasFull)
+	if b.unfinished != nil {
+		s.level = spaceExhausted
+	}
 	b.mu.Lock()
+	damaged := b.archive.damage != b.stats.Damage
 	b.stats.EntryLogs, b.stats.EntryLogBytes, b.stats.LiveBytes = logs, size, live
-	b.stats.CompactedBytes, b.space = b.archive.compacted, level
+	b.stats.CompactedBytes, b.stats.ScrubbedBytes, b.stats.Damage = b.archive.compacted, b.archive.scrub.bytes, b.archive.damage
+	b.space, b.unflushed = s, b.stats.QueuedBytes
+	for g := range b.cache.unstored {
+		b.unflushed += g.bytes
+	}
 	b.mu.Unlock()
 
-	full := level != spaceAmple
+	full := s.level.full()
 	if full && !wasFull {
-		b.opts.Logger.Warn("a disk is nearly full, so the bookie refuses messages; free some space or delete data", "dir", dir)
+		b.opts.Logger.Warn("a disk is nearly full, so the bookie refuses messages; free some space or delete data", "dir", s.dir)
 	} else if wasFull && !full {
 		b.opts.Logger.Info("the bookie has disk space again")
 	}
-	return full
-}
-
-// scheduleCheckpoint follows a journal's batch. It needs mu.
-func (b *Bookie) scheduleCheckpoint(source int) {
-	if b.cacheFull() || b.applied[source].File-b.swapped[source].File >= journalFilesPerCheckpoint {
-		b.requestCheckpoint()
-	} else if b.flushTimer == nil {
-		b.flushTimer = time.AfterFunc(b.opts.FlushInterval, b.requestCheckpoint)
-	}
-}
-
-func (b *Bookie) requestCheckpoint() {
-	select {
-	case b.kick <- struct{}{}:
-	default:
-	}
-}
-
-// stopFlushTimer needs mu.
-func (b *Bookie) stopFlushTimer() {
-	if b.flushTimer != nil {
-		b.flushTimer.Stop()
-		b.flushTimer = nil
-	}
-}
-
-// checkpoint moves all that is applied to the archive, and releases the journal
-// files that held it. Only the archive's owner calls it.
-func (b *Bookie) checkpoint() error {
-	entries, changed, marks, err := b.swap()
-	if err != nil {
-		return err
-	}
-	if err := b.archive.store(entries, changed, encodeMarks(marks)); err != nil {
-		return err
-	}
-	for i, mark := range marks {
-		if err := b.journals[i].Release(mark); err != nil {
-			return err
-		}
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.stats.Checkpoints++
-	return nil
-}
-
-// swap takes, at one instant, the marks and everything that lies before them.
-// The state is empty if it has not changed.
-func (b *Bookie) swap() (*generation, state, []journal.Position, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	changed := newState()
-	if b.failure != nil {
-		// The previous half may not be in the archive, so no mark may pass it.
-		return nil, changed, nil, b.failure
-	}
-	if b.stateChanged {
-		changed, b.stateChanged = b.state.clone(), false
-	}
-	b.stopFlushTimer()
-	select {
-	case <-b.kick: // This checkpoint serves it.
-	default:
-	}
-	copy(b.swapped, b.applied)
-	b.room.Broadcast()
-	return b.cache.swap(), changed, slices.Clone(b.applied), nil
+	return s, damaged || full != wasFull
 }

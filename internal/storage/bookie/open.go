@@ -1,13 +1,13 @@
 package bookie
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
 
+	"geminga/internal/storage/bookie/index"
 	"geminga/internal/storage/bookie/journal"
 )
 
@@ -18,52 +18,85 @@ func Open(opts Options) (*Bookie, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Bookie{opts: opts, cache: newWriteCache(), kick: make(chan struct{}, 1), stop: make(chan struct{})}
+	b, err := open(opts, false)
+	if opts.Rejoin && errors.Is(err, index.ErrDamaged) {
+		opts.Logger.Error("the bookie's index is damaged, and is made anew", "error", err)
+		return open(opts, true)
+	}
+	return b, err
+}
+
+func open(opts Options, newIndex bool) (*Bookie, error) {
+	b := &Bookie{
+		opts: opts, activity: newActivity(), kick: make(chan struct{}, 1), drops: make(chan dropRequest),
+		stop: make(chan struct{}), keeperDone: make(chan struct{}),
+	}
+	b.opts.FS = meteredFS{FS: opts.FS, journalDirs: opts.JournalDirs, reads: &b.journalReads}
 	b.room.L = &b.mu
 	b.closeOnce = sync.OnceValue(b.close)
-	if err := b.start(); err != nil {
+	if err := b.start(newIndex); err != nil {
 		if cleanup := errors.Join(b.closeJournals(), b.releaseFiles()); cleanup != nil {
 			opts.Logger.Warn("cannot release the bookie's files", "error", cleanup)
 		}
 		return nil, err
 	}
-	b.keeper.Go(b.keep)
+	b.journalReads.Store(0)
+	go b.keep()
 	return b, nil
 }
 
-func (b *Bookie) start() (err error) {
-	if b.identity, b.locks, err = claimDirectories(b.opts); err != nil {
+func (b *Bookie) start(newIndex bool) error {
+	claimed, err := claimDirectories(b.opts, b.limboBound)
+	if b.identity, b.locks = claimed.identity, claimed.locks; err != nil {
 		return err
 	}
+	if newIndex {
+		if err := discardIndex(b.opts.FS, b.opts.LedgerDirs[0]); err != nil {
+			return err
+		}
+	}
+	b.fitToDisks()
 	if b.archive, err = openArchive(b.opts, b.identity.Salt); err != nil {
 		return err
 	}
 	if err := b.archive.recover(b.limboBound); err != nil {
 		return err
 	}
-	b.state = b.archive.state.clone()
-	b.reader = newReader(b.archive, b.opts)
+	b.state, b.cache, b.reader = b.archive.state.clone(), newWriteCache(b.opts.WriteCacheSize), newReader(b.archive, b.opts)
+	b.raiseLimbo(claimed.limboBelow)
+	if b.archive.marks == nil && claimed.registered {
+		// The first start made a checkpoint before the cluster got its cookie.
+		if err := b.enterLimbo(fmt.Errorf("the bookie's checkpoints are missing from %s", b.opts.LedgerDirs[0])); err != nil {
+			return err
+		}
+	}
 	if err := b.startJournals(); err != nil {
 		return err
 	}
-	// Limbo and the replayed records become durable before anything is served.
-	if err := b.checkpoint(); err != nil {
-		return err
+	// Limbo and the first marks become durable before anything is served.
+	if err = b.checkpoint(); b.archive.marks != nil && b.archive.state.limboBelow == b.state.limboBelow {
+		err = unlessNoRoom(err)
 	}
-	b.survey(false)
-	return nil
+	if err == nil {
+		b.refresh()
+		err = b.archive.saveScrub()
+	}
+	return err
+}
+
+func (b *Bookie) fitToDisks() {
+	was := b.opts
+	b.opts = was.fitted()
+	if o := b.opts; o.JournalFileSize < was.JournalFileSize || o.EntryLogSize < was.EntryLogSize || o.WriteCacheSize < was.WriteCacheSize {
+		o.Logger.Info("the bookie uses smaller sizes to suit its disk",
+			"journalFile", o.JournalFileSize, "entryLog", o.EntryLogSize, "writeCache", o.WriteCacheSize)
+	}
 }
 
 func (b *Bookie) startJournals() error {
 	marks, err := decodeMarks(b.archive.marks, len(b.opts.JournalDirs))
 	if err != nil {
 		return err
-	}
-	if b.archive.marks == nil && b.opts.Cookie != nil {
-		// The first start made a checkpoint before the cluster got its cookie.
-		if err := b.enterLimbo(fmt.Errorf("the bookie's checkpoints are missing from %s", b.opts.LedgerDirs[0])); err != nil {
-			return err
-		}
 	}
 	var ends []journal.Position
 	for i, mark := range marks {
@@ -90,7 +123,7 @@ func (b *Bookie) startJournals() error {
 func (b *Bookie) journalOptions(i int) journal.Options {
 	return journal.Options{
 		FS: b.opts.FS, Dir: b.opts.JournalDirs[i], Salt: b.identity.Salt, Logger: b.opts.Logger,
-		FileSize: b.opts.JournalFileSize, SyncInterval: b.opts.SyncInterval,
+		FileSize: b.opts.JournalFileSize, SyncInterval: b.opts.SyncInterval, DiskFull: b.requestCheckpoint,
 		Commit: func(records []journal.Record, end journal.Position, err error) { b.commit(i, records, end, err) },
 		Synced: func(bytes int, took time.Duration) {
 			b.journalSyncs.Add(1)
@@ -107,8 +140,8 @@ func (b *Bookie) replay(records []journal.Record) error {
 	for i := range records {
 		b.apply(&records[i])
 	}
-	if b.cacheFull() {
-		return b.checkpoint() // It moves no mark, since no journal is applied yet.
+	if b.cache.full() && b.unfinished == nil {
+		return unlessNoRoom(b.checkpoint()) // It moves no mark, since no journal is applied yet.
 	}
 	return nil
 }
@@ -116,9 +149,15 @@ func (b *Bookie) replay(records []journal.Record) error {
 func (b *Bookie) enterLimbo(damage error) error {
 	bound, err := b.limboBound(damage)
 	if err == nil {
-		b.state.limboBelow, b.stateChanged = max(b.state.limboBelow, bound), true
+		b.raiseLimbo(bound)
 	}
 	return err
+}
+
+func (b *Bookie) raiseLimbo(bound int64) {
+	if bound > b.state.limboBelow {
+		b.state.limboBelow, b.stateChanged = bound, true
+	}
 }
 
 // limboBound returns the id below which ledgers must enter limbo. Lost bytes do
@@ -131,41 +170,7 @@ func (b *Bookie) limboBound(damage error) (int64, error) {
 	if err != nil {
 		return 0, fmt.Errorf("%w, and the ledgers that it may touch cannot be listed: %w; start again when the metadata store answers", damage, err)
 	}
-	b.opts.Logger.Error("the bookie may have lost acknowledged data; it fences all existing ledgers, serves what it has of them, and reports the rest as damaged",
+	b.opts.Logger.Error("the bookie may have lost acknowledged data; it takes only repairs for all existing ledgers, serves what it has of them, and reports the rest as damaged",
 		"cause", damage, "ledgersBelow", bound)
 	return bound, nil
-}
-
-const (
-	marksVersion = 1
-	markSize     = 32
-)
-
-func encodeMarks(marks []journal.Position) []byte {
-	if marks == nil {
-		return nil
-	}
-	b := []byte{marksVersion}
-	for _, m := range marks {
-		for _, n := range [...]uint64{m.File, uint64(m.Offset), m.Seq, uint64(m.FileSize)} {
-			b = binary.BigEndian.AppendUint64(b, n)
-		}
-	}
-	return b
-}
-
-// decodeMarks returns zero marks if none were stored.
-func decodeMarks(b []byte, journals int) ([]journal.Position, error) {
-	marks := make([]journal.Position, journals)
-	if b == nil {
-		return marks, nil
-	}
-	if len(b) != 1+journals*markSize || b[0] != marksVersion {
-		return nil, errors.New("the index holds journal marks of an unknown format; run the geminga that wrote them")
-	}
-	for i := range marks {
-		field := func(n int) uint64 { return binary.BigEndian.Uint64(b[1+i*markSize+8*n:]) }
-		marks[i] = journal.Position{File: field(0), Offset: int64(field(1)), Seq: field(2), FileSize: int64(field(3))}
-	}
-	return marks, nil
 }

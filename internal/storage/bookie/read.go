@@ -6,14 +6,15 @@ import (
 	"fmt"
 
 	"geminga/internal/base/wire/bookiewire"
+	"geminga/internal/storage/bookie/entrylog"
 	"geminga/internal/storage/bookie/journal"
 )
 
 // maxReadEntries bounds an answer, and so the time that a read holds mu.
 const maxReadEntries = 4096
 
-// Read implements bookiewire.Bookie. It stops before the first id that it does
-// not hold, and goes to disk for the first entry only.
+// Read implements bookiewire.Bookie. It goes to disk for the first entry only,
+// and stops before one that it holds, even damaged, but does not have at hand.
 func (b *Bookie) Read(ctx context.Context, req bookiewire.Read) ([]bookiewire.Entry, error) {
 	if req.Ledger < 0 || req.First < 0 || req.Last < req.First {
 		return nil, fmt.Errorf("cannot read entries %d to %d of ledger %d", req.First, req.Last, req.Ledger)
@@ -23,102 +24,105 @@ func (b *Bookie) Read(ctx context.Context, req bookiewire.Read) ([]bookiewire.En
 			return nil, err
 		}
 	}
-	// Memory comes first. The other way round, a flush in between could hide an entry.
-	a := answer{Read: req}
-	if err := b.readMemory(&a); err != nil || len(a.entries) > 0 {
-		return a.entries, err
-	}
-	if err := b.useIndex(); err != nil {
+	if err := b.useIndex(ctx); err != nil {
 		return nil, err
 	}
 	defer b.indexUsers.Done()
-	entries, err := b.reader.from(ctx, req.Ledger, req.First)
-	a.take(entries)
+	a := answer{Read: req, next: req.First}
+	err := b.fill(ctx, &a)
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if errors.Is(err, bookiewire.ErrAbsent) && b.state.inLimbo(req.Ledger) {
 		err = fmt.Errorf("%w: this bookie may have lost entry %d:%d", bookiewire.ErrDamaged, req.Ledger, req.First)
 	}
-	b.count(&a)
+	b.stats.EntriesRead += int64(len(a.entries))
+	b.stats.BytesRead += int64(a.bytes)
 	return a.entries, err
 }
 
-func (b *Bookie) readMemory(a *answer) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if err := b.unavailable(); err != nil {
-		return err
-	}
-	if b.state.isDeleted(a.Ledger) {
+func (b *Bookie) fill(ctx context.Context, a *answer) (err error) {
+	// Memory comes first. The other way round, a flush in between could hide an entry.
+	if deleted := b.takeMemory(a); deleted {
 		return bookiewire.ErrAbsent
 	}
-	for more := true; more; {
-		more = a.take(b.cache.from(a.Ledger, a.next()))
+	var fetched []bookiewire.Entry
+	if len(a.entries) == 0 {
+		if fetched, err = b.reader.from(ctx, a.Ledger, a.First); err != nil {
+			return err
+		}
+		a.take(fetched)
 	}
-	b.count(a)
+	for !a.full && b.lookAhead(a) {
+		had := len(a.entries)
+		a.take(tail(fetched, a.next))
+		b.takeMemory(a)
+		a.take(b.reader.cache.from(a.Ledger, a.next))
+		if len(a.entries) == had {
+			break
+		}
+	}
 	return nil
 }
 
-// count needs mu.
-func (b *Bookie) count(a *answer) {
-	b.stats.EntriesRead += int64(len(a.entries))
-	b.stats.BytesRead += int64(a.bytes)
-}
-
-// useIndex keeps the index open until indexUsers.Done.
-func (b *Bookie) useIndex() error {
+func (b *Bookie) takeMemory(a *answer) (deleted bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	err := b.unavailable()
-	if err == nil {
-		b.indexUsers.Add(1)
+	deleted = b.state.isDeleted(a.Ledger)
+	for more := !deleted; more; {
+		more = a.take(b.cache.from(a.Ledger, a.next))
 	}
-	return err
+	return deleted
 }
 
-// lastConfirmed relies on a writer's LAC rising with its entry ids.
-func (b *Bookie) lastConfirmed(ledger int64) (int64, error) {
-	if err := b.useIndex(); err != nil {
-		return bookiewire.NoEntry, err
+// lookAhead finds out which ids come next, and reports whether any does soon.
+// A gap in one cache or run proves nothing, since another may fill it.
+func (b *Bookie) lookAhead(a *answer) bool {
+	if len(a.coming) > 0 {
+		return true
 	}
-	defer b.indexUsers.Done()
-	b.mu.Lock()
-	lac, deleted := b.cache.lac(ledger), b.state.isDeleted(ledger)
-	b.mu.Unlock()
-	if deleted {
-		return bookiewire.NoEntry, nil
+	last := a.next + min(a.Last-a.next, entrylog.MaxSpan)
+	held, err := b.held(bookiewire.List{Ledger: a.Ledger, First: a.next, Last: last}, true)
+	if err != nil || held.IsEmpty() {
+		return false // The next read starts here, and hears of any error.
 	}
-	run, ok, err := b.reader.index.LastRun(ledger)
-	if err != nil {
-		return bookiewire.NoEntry, indexError(err)
-	}
-	if ok {
-		lac = max(lac, run.LAC)
-	}
-	return lac, nil
+	a.coming = held.ToArray()
+	a.next = int64(a.coming[0])
+	return true
 }
 
-// answer collects consecutive entries, within a request's limits.
+// answer collects entries, within a request's limits.
 type answer struct {
 	bookiewire.Read
 	entries []bookiewire.Entry
 	bytes   int
+	full    bool
+	// next is the only id that may follow. coming is empty, or starts with next
+	// and lists the ids that are held for some way.
+	next   int64
+	coming []uint64
 }
 
-func (a *answer) next() int64 { return a.First + int64(len(a.entries)) }
-
-// take copies the entries that fit, and reports whether more might.
+// take copies the entries that follow and fit, and reports whether any did.
 func (a *answer) take(entries []bookiewire.Entry) bool {
 	n := 0
-	for ; n < len(entries); n++ {
-		e, have := &entries[n], len(a.entries)+n
-		if e.ID != a.First+int64(have) || e.ID > a.Last || have == maxReadEntries ||
-			have > 0 && a.bytes+len(e.Payload) > a.MaxBytes {
+	for ; n < len(entries) && !a.full && entries[n].ID == a.next; n++ {
+		have, size := len(a.entries)+n, len(entries[n].Payload)
+		if a.full = have > 0 && a.bytes+size > a.MaxBytes; a.full {
 			break
 		}
-		a.bytes += len(e.Payload)
+		a.bytes, a.full = a.bytes+size, a.next == a.Last || have+1 == maxReadEntries
+		a.advance()
 	}
 	a.entries = append(a.entries, entries[:n]...)
 	return n > 0
+}
+
+func (a *answer) advance() {
+	if len(a.coming) > 1 {
+		a.coming = a.coming[1:]
+		a.next = int64(a.coming[0])
+	} else {
+		a.coming, a.next = nil, a.next+1
+	}
 }

@@ -41,7 +41,7 @@ func (c *readCache) from(ledger, id int64) []bookiewire.Entry {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, ch := range slices.Backward(c.ledgers[ledger]) {
-		if id < ch.entries[0].ID || id > ch.entries[len(ch.entries)-1].ID {
+		if id < ch.entries[0].ID || id > lastID(ch.entries) {
 			continue
 		}
 		if entries := tail(ch.entries, id); entries != nil {
@@ -79,5 +79,13 @@ func (c *readCache) drop(ch *chunk) {
 	c.ledgers[ledger] = slices.DeleteFunc(c.ledgers[ledger], func(other *chunk) bool { return other == ch })
 	if len(c.ledgers[ledger]) == 0 {
 		delete(c.ledgers, ledger)
+	}
+}
+
+func (c *readCache) forget(ledger int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(c.ledgers[ledger]) > 0 {
+		c.drop(c.ledgers[ledger][0])
 	}
 }

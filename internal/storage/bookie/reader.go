@@ -1,6 +1,7 @@
 package bookie
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -15,6 +16,9 @@ const (
 	maxReadAhead = 512 << 10
 	// maxDiskReads bounds the reads in progress, and so their buffers. Others wait.
 	maxDiskReads = 16
+	// maxFindings bounds the runs that wait for the keeper to review them. Others
+	// are forgotten, and found again by the next read or by the scrubber.
+	maxFindings = 256
 )
 
 // reader finds entries in the entry logs. It is safe for concurrent use.
@@ -24,6 +28,8 @@ type reader struct {
 	cache     readCache
 	readAhead int64
 	slots     chan struct{}
+	// findings has the runs that did not read as the index expects.
+	findings chan entrylog.Run
 
 	diskReads, damagedReads atomic.Int64
 }
@@ -35,6 +41,7 @@ func newReader(a *archive, opts Options) *reader {
 		cache:     readCache{limit: opts.ReadCacheSize, ledgers: map[int64][]*chunk{}},
 		readAhead: min(maxReadAhead, opts.ReadCacheSize/8),
 		slots:     make(chan struct{}, maxDiskReads),
+		findings:  make(chan entrylog.Run, maxFindings),
 	}
 }
 
@@ -53,8 +60,8 @@ func (r *reader) from(ctx context.Context, ledger, id int64) ([]bookiewire.Entry
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	// Runs may overlap and have gaps, so each that spans id gets a try.
-	var tried []entrylog.Run
+	// Each run that holds id gets a try, even one known as bad: it may be restored.
+	var tried []entrylog.Place
 	verdict := bookiewire.ErrAbsent
 	for {
 		runs, err := r.locate(ledger, id, tried)
@@ -66,30 +73,43 @@ func (r *reader) from(ctx context.Context, ledger, id int64) ([]bookiewire.Entry
 		}
 		r.diskReads.Add(1)
 		entries, err := r.logs.Read(runs)
+		r.report(runs, entries, err)
 		if wanted := tail(entries, id); wanted != nil {
 			r.cache.add(entries)
 			return wanted, nil
 		}
-		if err != nil && !r.gone(runs[0]) {
+		if !r.gone(runs[0], id) {
 			r.damagedReads.Add(1)
-			verdict = fmt.Errorf("entry %d:%d: %w", ledger, id, err)
+			verdict = fmt.Errorf("entry %d:%d: %w", ledger, id, cmp.Or(err, bookiewire.ErrDamaged))
 		}
-		tried = append(tried, runs[0])
+		tried = append(tried, runs[0].Place())
 	}
 }
 
-// locate returns an untried run that spans id, and those that follow it on disk.
-func (r *reader) locate(ledger, id int64, tried []entrylog.Run) (runs []entrylog.Run, err error) {
+// report never blocks.
+func (r *reader) report(runs []entrylog.Run, entries []bookiewire.Entry, err error) {
+	for _, run := range runs {
+		if err == nil && run.Bad == "" || run.Missing(entries) == run.Bad {
+			continue
+		}
+		select {
+		case r.findings <- run:
+		default:
+		}
+	}
+}
+
+// locate returns an untried run that holds id, and those that follow it on disk.
+func (r *reader) locate(ledger, id int64, tried []entrylog.Place) (runs []entrylog.Run, err error) {
 	err = r.index.LedgerRuns(ledger, id, func(run entrylog.Run) bool {
 		if len(runs) == 0 {
-			if run.First <= id && !slices.Contains(tried, run) {
+			if run.Holds(id) && !slices.Contains(tried, run.Place()) {
 				runs = append(runs, run)
 			}
 			return run.Last-id < entrylog.MaxSpan
 		}
 		last := runs[len(runs)-1]
-		follows := run.Log == last.Log && run.Offset == last.Offset+last.Size && run.First > last.Last
-		if !follows || run.Offset+run.Size-runs[0].Offset > r.readAhead {
+		if !last.Precedes(run) || run.First <= last.Last || run.Offset+run.Size-runs[0].Offset > r.readAhead {
 			return false
 		}
 		runs = append(runs, run)
@@ -98,12 +118,8 @@ func (r *reader) locate(ledger, id int64, tried []entrylog.Run) (runs []entrylog
 	return runs, err
 }
 
-// gone reports whether a run has been compacted or deleted since its lookup.
-func (r *reader) gone(run entrylog.Run) bool {
-	indexed := false
-	err := r.index.LogRuns(run.Log, run.Offset, func(found entrylog.Run) bool {
-		indexed = found == run
-		return false
-	})
-	return err == nil && !indexed
+// gone reports whether a run has stopped answering for an id since its lookup.
+func (r *reader) gone(run entrylog.Run, id int64) bool {
+	now, indexed, err := index.Find(r.index, run.Place())
+	return err == nil && (!indexed || !now.Holds(id))
 }

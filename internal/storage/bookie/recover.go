@@ -2,6 +2,7 @@ package bookie
 
 import (
 	"fmt"
+	"time"
 
 	"geminga/internal/storage/bookie/entrylog"
 )
@@ -18,6 +19,9 @@ func (a *archive) recover(limbo limboFunc) error {
 	if a.marks == nil && len(logs) > 0 {
 		a.opts.Logger.Warn("rebuilding the bookie's index from its entry logs", "logs", len(logs))
 	}
+	if len(logs) == 0 {
+		a.scrub.pass = scrubPass{finished: time.Now().UnixMilli()}
+	}
 	for _, log := range logs {
 		a.lastLog = log
 		var err error
@@ -32,9 +36,9 @@ func (a *archive) recover(limbo limboFunc) error {
 	}
 	for log, account := range a.accounts {
 		a.lastLog = max(a.lastLog, log)
-		if account.Live > 0 && !a.logs.Has(log) {
-			a.opts.Logger.Error("an entry log is missing, and its entries read as damaged; restore it from a backup",
-				"log", fmt.Sprintf("%016x", log))
+		// A log that was damaged may have been restored, or not checked to its end.
+		if account.Live > 0 && (account.Flawed || !a.logs.Has(log)) {
+			a.scrub.suspect(log)
 		}
 	}
 	if !a.state.retired.IsEmpty() {
@@ -59,11 +63,11 @@ func (a *archive) catchUp(log uint64, limbo limboFunc) error {
 	if err != nil {
 		return err
 	}
+	if found.Damage != nil || found.Short {
+		a.scrub.suspect(log)
+	}
 	if known && found.Size == account.Size {
-		if found.Damage != nil {
-			a.opts.Logger.Warn("an entry log has a damaged header, which only a rebuild of the index needs", "error", found.Damage)
-		}
-		return nil
+		return nil // Only a rebuild of the index needs the header.
 	}
 	logged, err := decodeState(found.State)
 	if err != nil {

@@ -49,9 +49,7 @@ func (s state) merged(o state) state {
 func (s state) isDeleted(ledger int64) bool { return s.deleted.Contains(uint64(ledger)) }
 
 // isFenced is for a ledger that is not deleted.
-func (s state) isFenced(ledger int64) bool {
-	return ledger < s.limboBelow || s.fenced.Contains(uint64(ledger))
-}
+func (s state) isFenced(ledger int64) bool { return s.fenced.Contains(uint64(ledger)) }
 
 func (s state) inLimbo(ledger int64) bool { return ledger < s.limboBelow && !s.isDeleted(ledger) }
 

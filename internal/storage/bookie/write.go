@@ -1,6 +1,7 @@
 package bookie
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,10 @@ const (
 	maxQueuedControls = 1 << 16
 )
 
-var errBusy = fmt.Errorf("%w: its write queue is full", bookiewire.ErrUnavailable)
+var (
+	errBusy     = fmt.Errorf("%w: its write queue is full", bookiewire.ErrUnavailable)
+	errFlushing = fmt.Errorf("%w: its disk is nearly full, and earlier adds may take the rest", bookiewire.ErrUnavailable)
+)
 
 // Add implements bookiewire.Bookie. It keeps req.Entries until it calls done,
 // and the payloads for longer.
@@ -75,15 +79,36 @@ func (b *Bookie) admit(req bookiewire.Add, done func(error)) error {
 	if b.state.isDeleted(ledger) || !req.Recovery && b.state.isFenced(ledger) {
 		return bookiewire.ErrFenced
 	}
-	if b.space == spaceExhausted || b.space == spaceReserved && !req.Reserve && !req.Recovery {
-		return bookiewire.ErrFull
+	if !req.Recovery && b.state.inLimbo(ledger) {
+		return fmt.Errorf("%w: this bookie may have lost the fence of ledger %d", bookiewire.ErrDamaged, ledger)
 	}
-	queued := b.stats.QueuedBytes + recordCost + entriesCost(req.Entries)
-	if b.stats.QueuedBytes > 0 && queued > b.opts.MaxQueuedBytes {
+	cost := recordCost + entriesCost(req.Entries)
+	if err := b.checkSpace(cost, req.Reserve); err != nil {
+		return err
+	}
+	if b.stats.QueuedBytes > 0 && b.stats.QueuedBytes+cost > b.opts.MaxQueuedBytes {
 		return errBusy
 	}
-	b.stats.QueuedBytes = queued
-	b.enqueue(journal.Record{Kind: journal.Add, Ledger: ledger, Entries: req.Entries, Done: done})
+	b.stats.QueuedBytes += cost
+	b.unflushed += cost
+	b.activity.admitted(ledger)
+	b.enqueue(journal.Record{Kind: journal.Add, Ledger: ledger, Entries: req.Entries, Recovery: req.Recovery, Done: done})
+	return nil
+}
+
+// checkSpace keeps all that is admitted within what the disks can take. It needs mu.
+func (b *Bookie) checkSpace(cost int64, reserve bool) error {
+	level, budget := spaceReserved, b.space.plain
+	if reserve {
+		level, budget = spaceExhausted, b.space.reserved
+	}
+	switch {
+	case b.starved || b.space.level >= level || cost > budget:
+		return bookiewire.ErrFull
+	case cost > budget-b.unflushed:
+		b.requestCheckpoint()
+		return errFlushing
+	}
 	return nil
 }
 
@@ -95,7 +120,12 @@ func (b *Bookie) Fence(ctx context.Context, ledger int64) (int64, error) {
 	if err := b.control(ctx, journal.Fence, ledger); err != nil {
 		return bookiewire.NoEntry, err
 	}
-	return b.lastConfirmed(ledger)
+	if err := b.useIndex(ctx); err != nil {
+		return bookiewire.NoEntry, err
+	}
+	defer b.indexUsers.Done()
+	_, lac, err := b.end(ledger)
+	return lac, err
 }
 
 // Delete implements bookiewire.Bookie.
@@ -136,16 +166,21 @@ func (b *Bookie) control(ctx context.Context, kind journal.Kind, ledger int64) e
 // commit settles a batch, on its journal's goroutine. It then holds that
 // journal back until the write cache has room.
 func (b *Bookie) commit(source int, records []journal.Record, end journal.Position, err error) {
-	if err != nil {
+	var refusal error
+	if errors.Is(err, journal.ErrNoRoom) {
+		refusal = bookiewire.ErrFull
+		b.requestCheckpoint() // It measures the disk, and may release a file.
+	} else if err != nil {
 		b.fail(err)
 	}
 	b.mu.Lock()
-	failure := b.failure
+	failure := cmp.Or(b.failure, refusal)
 	for i := range records {
 		r := &records[i]
 		cost := entriesCost(r.Entries)
 		if r.Kind == journal.Add {
 			b.stats.QueuedBytes -= recordCost + cost
+			b.activity.settled(r.Ledger)
 		} else {
 			b.queuedControls--
 		}
@@ -164,7 +199,7 @@ func (b *Bookie) commit(source int, records []journal.Record, end journal.Positi
 		b.applied[source] = end
 		b.scheduleCheckpoint(source)
 	}
-	full := b.cacheFull()
+	full := b.cache.full()
 	b.mu.Unlock()
 
 	for i := range records {
@@ -183,25 +218,24 @@ func (b *Bookie) apply(r *journal.Record) bool {
 		if b.state.isDeleted(r.Ledger) {
 			return false
 		}
-		b.cache.add(r.Entries)
+		b.cache.add(r.Entries, r.Recovery)
 	case journal.Fence:
 		b.state.fence(r.Ledger)
 		b.stateChanged = true
 	case journal.Delete:
 		b.state.delete(r.Ledger)
+		b.activity.deleted(r.Ledger)
 		b.stateChanged = true
 	}
 	return true
 }
 
-// cacheFull reports whether the active half of the write cache is full. It
-// needs mu.
-func (b *Bookie) cacheFull() bool { return b.cache.active.bytes > b.opts.WriteCacheSize/2 }
-
+// awaitRoom gives up on a full disk, where it would shut out the deletes that
+// free it. No add is admitted then, so memory only moves from queue to cache.
 func (b *Bookie) awaitRoom() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for b.cacheFull() && b.failure == nil {
+	for b.cache.full() && b.failure == nil && !b.starved {
 		b.room.Wait()
 	}
 }

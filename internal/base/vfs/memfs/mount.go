@@ -6,6 +6,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"geminga/internal/base/vfs"
 )
@@ -165,6 +166,22 @@ func (m *mount) Space(path string) (space vfs.Space, err error) {
 	return space, err
 }
 
+func (m *mount) Usage(path string) (bytes int64, err error) {
+	const separator = string(filepath.Separator)
+	prefix := strings.TrimSuffix(filepath.Clean(path), separator) + separator
+	err = m.locked("usage", path, m.inDir(path, func(*directory) error {
+		for p, dir := range m.disk.dirs {
+			if strings.HasPrefix(p+separator, prefix) {
+				for _, node := range dir.files {
+					bytes += int64(len(node.data))
+				}
+			}
+		}
+		return nil
+	}))
+	return bytes, err
+}
+
 type file struct {
 	mount  *mount
 	name   string
@@ -243,6 +260,20 @@ func (f *file) Size() (size int64, err error) {
 		return f.check(nil, 0)
 	})
 	return size, err
+}
+
+func (f *file) Truncate(size int64) error {
+	return f.mount.locked("truncate", f.name, func() error {
+		if err := f.check(nil, size); err != nil {
+			return err
+		}
+		if f.mode&vfs.Write == 0 || size > int64(len(f.node.data)) {
+			return fs.ErrInvalid
+		}
+		f.mount.disk.used -= int64(len(f.node.data)) - size
+		f.node.data, f.node.syncedSize = f.node.data[:size], min(f.node.syncedSize, int(size))
+		return nil
+	})
 }
 
 func (f *file) Close() error {

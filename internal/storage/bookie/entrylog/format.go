@@ -39,23 +39,14 @@ const (
 	kindState   = 2
 	kindPadding = 3
 	kindMarks   = 4
+	// kindSparseRun ends with its Gaps, so that a scan need not read entries.
+	kindSparseRun = 5
 )
 
 // ErrNewerFormat means that a log was written by a later version.
 var ErrNewerFormat = errors.New("entry log format is not supported")
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-// Run describes one record of entries: those of one ledger, with rising ids
-// from First to Last, perhaps with gaps.
-type Run struct {
-	Ledger, First, Last int64
-	// LAC is the highest that its entries carry.
-	LAC int64
-	Log uint64
-	// Offset and Size place the whole record in its log.
-	Offset, Size int64
-}
 
 func putFileHeader(block []byte, salt, log uint64, size int64) {
 	b := append(append(block[:0], fileMagic...), formatVersion)
@@ -65,8 +56,12 @@ func putFileHeader(block []byte, salt, log uint64, size int64) {
 	binary.BigEndian.PutUint32(block[len(b):], crc32.Checksum(b, castagnoli))
 }
 
+func isFileHeader(b []byte) bool {
+	return string(b[:3]) == fileMagic && binary.BigEndian.Uint32(b[28:]) == checksum(b[:28])
+}
+
 func parseFileHeader(b []byte, salt, log uint64) (size int64, ok bool, err error) {
-	if string(b[:3]) != fileMagic || binary.BigEndian.Uint32(b[28:]) != crc32.Checksum(b[:28], castagnoli) {
+	if !isFileHeader(b) {
 		return 0, false, nil
 	}
 	if b[3] != formatVersion {
@@ -76,8 +71,8 @@ func parseFileHeader(b []byte, salt, log uint64) (size int64, ok bool, err error
 	return int64(binary.BigEndian.Uint64(b[20:])), ok, nil
 }
 
-// record is a record's header. Only a run uses the ids, and only a state or
-// marks the sum, since entries carry their own.
+// record is a record's header. Only a run uses the ids. The sum is of a state,
+// of marks or of gaps, since entries carry their own.
 type record struct {
 	Run
 	kind    byte
@@ -116,5 +111,15 @@ func parseRecord(b []byte, salt, log uint64, offset int64) (record, bool) {
 		LAC:    int64(binary.BigEndian.Uint64(b[32:])),
 		Log:    log, Offset: offset, Size: int64(binary.BigEndian.Uint32(b[4:])),
 	}}
-	return r, r.Size >= recordHeaderSize
+	return r, r.Size >= recordHeaderSize+r.gapsSize()
 }
+
+// gapsSize is the size of the gaps that end the record.
+func (r record) gapsSize() int64 {
+	if r.kind != kindSparseRun {
+		return 0
+	}
+	return (r.Last-r.First)/8 + 1
+}
+
+func checksum(b []byte) uint32 { return crc32.Checksum(b, castagnoli) }

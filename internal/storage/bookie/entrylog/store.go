@@ -1,6 +1,7 @@
 package entrylog
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -103,19 +104,47 @@ func (s *Store) Remove(log uint64) error {
 	s.mu.Lock()
 	delete(s.dirs, log)
 	s.mu.Unlock()
-	return s.fs.Remove(path)
+	if err := s.fs.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
-// Create starts a log in dir. If it fails, Has tells whether the id is taken.
+// Abandon closes a writer that found no room, and gives back the space of what
+// it had not committed. A log with no commit goes for good, which frees its id.
+func (s *Store) Abandon(w *Writer) error {
+	path, err := s.path(w.log)
+	if err = errors.Join(err, w.file.Truncate(w.committed), w.Close()); err != nil || w.committed > Start {
+		return err
+	}
+	if err := s.Remove(w.log); err != nil {
+		return err
+	}
+	return s.fs.SyncDir(filepath.Dir(path))
+}
+
+// MayOwn reports whether a file could be part of the store that has a salt.
+func MayOwn(fsys vfs.FS, path string, salt uint64) (bool, error) {
+	if name := filepath.Base(path); name != newName && !strings.HasSuffix(name, suffix) {
+		return false, nil
+	}
+	head, err := vfs.ReadStart(fsys, path, fileHeaderSize)
+	return err == nil && (!isFileHeader(head) || binary.BigEndian.Uint64(head[4:]) == salt), err
+}
+
+// Create starts a log in dir. After ErrNoRoom, the id is still free.
 func (s *Store) Create(dir string, log uint64) (*Writer, error) {
 	temp := filepath.Join(dir, newName)
 	f, err := s.fs.Open(temp, vfs.Write|vfs.Create|vfs.Direct)
 	if err != nil {
-		return nil, err
+		return nil, noRoom(err)
 	}
-	w := &Writer{file: f, salt: s.salt, log: log, written: Start}
+	w := &Writer{file: f, salt: s.salt, log: log, written: Start, committed: Start}
 	if err := errors.Join(w.writeHeader(), f.Close()); err != nil {
-		return nil, err
+		if cleanup := s.fs.Remove(temp); cleanup != nil {
+			return nil, errors.Join(err, cleanup)
+		}
+		return nil, noRoom(err)
 	}
 	if err := s.fs.Rename(temp, fileName(dir, log)); err != nil {
 		return nil, err

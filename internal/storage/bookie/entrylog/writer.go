@@ -1,7 +1,8 @@
 package entrylog
 
 import (
-	"hash/crc32"
+	"errors"
+	"fmt"
 
 	"geminga/internal/base/vfs"
 	"geminga/internal/base/wire/bookiewire"
@@ -23,9 +24,11 @@ type Writer struct {
 	salt    uint64
 	log     uint64
 	written int64
-	buf     []byte
-	head    [recordHeaderSize]byte
-	err     error
+	// committed is the size that the header gives.
+	committed int64
+	buf       []byte
+	head      [recordHeaderSize]byte
+	err       error
 }
 
 // Log returns the log's id.
@@ -42,16 +45,25 @@ func (w *Writer) AppendRun(entries []bookiewire.Entry) (run Run, rest []bookiewi
 	for ; n < len(entries); n++ {
 		e := &entries[n]
 		size := run.Size + entrycodec.Overhead + int64(len(e.Payload))
-		if n > 0 && (size > maxRunSize || e.ID-run.First >= MaxSpan) {
+		if n > 0 && (size > maxRunSize-MaxSpan/8 || e.ID-run.First >= MaxSpan) {
 			break
 		}
 		run.Last, run.LAC, run.Size = e.ID, max(run.LAC, e.LAC), size
 	}
-	run = w.begin(record{kind: kindRun, Run: run})
+	r := record{kind: kindRun, Run: run}
+	var gaps []byte
+	if run.Last-run.First >= int64(n) {
+		r.kind, r.Gaps = kindSparseRun, run.Missing(entries[:n])
+		gaps = make([]byte, r.gapsSize())
+		copy(gaps, r.Gaps)
+		r.Size, r.bodySum = r.Size+r.gapsSize(), checksum(gaps)
+	}
+	run = w.begin(r)
 	for i := range entries[:n] {
 		w.put(entrycodec.AppendHead(w.head[:0], &entries[i]))
 		w.put(entries[i].Payload)
 	}
+	w.put(gaps)
 	return run, entries[n:]
 }
 
@@ -63,11 +75,12 @@ func (w *Writer) AppendMarks(marks []byte) { w.appendOpaque(kindMarks, marks) }
 
 func (w *Writer) appendOpaque(kind byte, body []byte) {
 	size := int64(recordHeaderSize + len(body))
-	w.begin(record{kind: kind, Run: Run{Size: size}, bodySum: crc32.Checksum(body, castagnoli)})
+	w.begin(record{kind: kind, Run: Run{Size: size}, bodySum: checksum(body)})
 	w.put(body)
 }
 
-// Commit makes all that was appended durable.
+// Commit makes all that was appended durable. After ErrNoRoom, Store.Abandon
+// takes the writer.
 func (w *Writer) Commit() error {
 	if at := w.Size(); at%vfs.BlockSize != 0 {
 		size := vfs.AlignUp(at+recordHeaderSize) - at
@@ -79,10 +92,26 @@ func (w *Writer) Commit() error {
 	if w.err == nil {
 		w.err = w.file.Sync()
 	}
-	if w.err == nil {
-		w.err = w.writeHeader()
+	if w.err != nil {
+		return noRoom(w.err)
 	}
-	return w.err
+	if err := w.writeHeader(); err != nil {
+		w.err = err
+		return err // Whatever the cause, nobody knows which size the header gives.
+	}
+	w.committed = w.written
+	return nil
+}
+
+// ErrNoRoom means that the disk was full, and that each log is exactly as its
+// last commit left it.
+var ErrNoRoom = errors.New("no room for an entry log")
+
+func noRoom(err error) error {
+	if errors.Is(err, vfs.ErrNoSpace) {
+		return fmt.Errorf("%w: %w", ErrNoRoom, err)
+	}
+	return err
 }
 
 // Close ends the log at its last commit.

@@ -1,6 +1,7 @@
 package index
 
 import (
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -36,9 +37,10 @@ func collect[K any](t *testing.T, walk func(K, int64, func(entrylog.Run) bool) e
 func TestContract(t *testing.T) {
 	var (
 		wide   = entrylog.Run{Ledger: 1, First: 0, Last: 300, LAC: -1, Log: 1, Offset: 4096, Size: 100}
-		nested = entrylog.Run{Ledger: 1, First: 5, Last: 9, LAC: 8, Log: 2, Offset: 4096, Size: 50}
+		nested = entrylog.Run{Ledger: 1, First: 5, Last: 9, LAC: 8, Log: 2, Offset: 4096, Size: 50, Gaps: "\x02"}
 		twin   = entrylog.Run{Ledger: 1, First: 0, Last: 300, LAC: -1, Log: 2, Offset: 5000, Size: 100}
 		other  = entrylog.Run{Ledger: 1<<63 - 1, First: 0, Last: 0, Log: 1, Offset: 4196, Size: 10}
+		flawed = Log{Size: 4, Data: 3, Live: 2, BadRuns: 1, Flawed: true}
 	)
 	type runs = []entrylog.Run
 	for name, open := range map[string]Opener{"memory": NewMemory().Open, "pebble": Pebble(slog.New(slog.DiscardHandler))} {
@@ -50,7 +52,7 @@ func TestContract(t *testing.T) {
 			must(t, err)
 			equal(t, summary, Summary{Logs: map[uint64]Log{}})
 
-			first := Summary{Logs: map[uint64]Log{1: {3, 2, 1}, 2: {6, 5, 4}}, State: []byte("state"), Marks: []byte("marks")}
+			first := Summary{Logs: map[uint64]Log{1: flawed, 2: {Size: 6}}, State: []byte("state"), Marks: []byte("marks"), Scrub: []byte("scrub")}
 			must(t, x.Commit(Batch{Summary: first, Add: runs{twin, other, wide, nested}}))
 			equal(t, collect(t, x.LedgerRuns, 1, 9, 9), runs{nested, wide, twin})
 			equal(t, collect(t, x.LedgerRuns, 1, 10, 1), runs{wide})
@@ -58,19 +60,27 @@ func TestContract(t *testing.T) {
 			equal(t, collect(t, x.LedgerRuns, other.Ledger, 0, 9), runs{other})
 			equal(t, collect(t, x.LogRuns, 1, 0, 9), runs{wide, other})
 			equal(t, collect(t, x.LogRuns, 2, 4097, 9), runs{twin})
+			var ledgers []int64
+			must(t, x.Ledgers(func(ledger int64) bool {
+				ledgers = append(ledgers, ledger)
+				return true
+			}))
+			equal(t, ledgers, []int64{1, other.Ledger})
 
+			revised := wide
+			revised.Gaps, revised.Bad = "\x00\x01", "\x04"
 			must(t, x.Commit(Batch{
-				Summary: Summary{Logs: map[uint64]Log{2: {7, 7, 7}}, Marks: []byte("later")},
-				Add:     runs{twin}, Remove: runs{twin, nested}, RemoveLogs: []uint64{2},
+				Summary: Summary{Logs: map[uint64]Log{2: {Size: 7}}, Marks: []byte("later")},
+				Add:     runs{twin, revised}, Remove: runs{twin, nested}, RemoveLogs: []uint64{2},
 			}))
 			must(t, x.Close())
 			x, err = open(dir)
 			must(t, err)
 			summary, err = x.Load()
 			must(t, err)
-			equal(t, summary, Summary{Logs: map[uint64]Log{1: {3, 2, 1}}, State: []byte("state"), Marks: []byte("later")})
+			equal(t, summary, Summary{Logs: map[uint64]Log{1: flawed}, State: []byte("state"), Marks: []byte("later"), Scrub: []byte("scrub")})
 			equal(t, collect(t, x.LogRuns, 2, 0, 9), runs(nil))
-			for ledger, want := range map[int64]entrylog.Run{0: {}, 1: wide} {
+			for ledger, want := range map[int64]entrylog.Run{0: {}, 1: revised} {
 				last, ok, err := x.LastRun(ledger)
 				must(t, err)
 				equal(t, []any{last, ok}, []any{want, ledger == 1})
@@ -99,8 +109,30 @@ func TestDamagedTableIsAnErrorNotAnEmptyAnswer(t *testing.T) {
 		err = x.LedgerRuns(1, 0, func(entrylog.Run) bool { return true })
 		must(t, x.Close())
 	}
-	if err == nil {
-		t.Fatal("the damage went unnoticed")
+	_, next := open(dir)
+	if !errors.Is(err, ErrDamaged) || !errors.Is(next, ErrDamaged) {
+		t.Fatalf("got %v, and at the next start %v", err, next)
+	}
+}
+
+func TestIndexWithoutItsEarlierCommitsIsDamaged(t *testing.T) {
+	dir, open := t.TempDir(), Pebble(slog.New(slog.DiscardHandler))
+	x, err := open(dir)
+	must(t, err)
+	must(t, x.Commit(Batch{Add: []entrylog.Run{{Ledger: 1, Log: 1}}}))
+	must(t, x.(*pebbleIndex).db.Flush())
+	must(t, x.Commit(Batch{Add: []entrylog.Run{{Ledger: 2, Log: 2}}}))
+	must(t, x.Close())
+
+	// Pebble then forgets its tables, and replays its log all the same.
+	markers, err := filepath.Glob(filepath.Join(dir, "marker.manifest.*"))
+	must(t, err)
+	must(t, os.Remove(markers[0]))
+	if x, err = open(dir); err == nil {
+		defer func() { must(t, x.Close()) }()
+		equal(t, len(collect(t, x.LedgerRuns, 1, 0, 9)), 1)
+	} else if !errors.Is(err, ErrDamaged) {
+		t.Fatal(err)
 	}
 }
 

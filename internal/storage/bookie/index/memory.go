@@ -66,7 +66,9 @@ func walk(runs []entrylog.Run, from entrylog.Run, by order, visit func(entrylog.
 }
 
 func insert[K comparable](m map[K][]entrylog.Run, key K, run entrylog.Run, by order) {
-	if i, found := slices.BinarySearchFunc(m[key], run, by); !found {
+	if i, found := slices.BinarySearchFunc(m[key], run, by); found {
+		m[key][i] = run
+	} else {
 		m[key] = slices.Insert(m[key], i, run)
 	}
 }
@@ -82,9 +84,19 @@ func remove[K comparable](m map[K][]entrylog.Run, key K, run entrylog.Run, by or
 
 func (x *memoryIndex) Load() (s Summary, err error) {
 	err = x.locked(func() {
-		s = Summary{maps.Clone(x.summary.Logs), slices.Clone(x.summary.State), slices.Clone(x.summary.Marks)}
+		s = Summary{maps.Clone(x.summary.Logs), slices.Clone(x.summary.State), slices.Clone(x.summary.Marks), slices.Clone(x.summary.Scrub)}
 	})
 	return s, err
+}
+
+func (x *memoryIndex) Ledgers(visit func(int64) bool) error {
+	return x.locked(func() {
+		for _, ledger := range slices.Sorted(maps.Keys(x.byLedger)) {
+			if !visit(ledger) {
+				return
+			}
+		}
+	})
 }
 
 func (x *memoryIndex) LedgerRuns(ledger, from int64, visit func(entrylog.Run) bool) error {
@@ -120,6 +132,9 @@ func (x *memoryIndex) Commit(b Batch) error {
 		}
 		if b.State != nil {
 			x.summary.State = slices.Clone(b.State)
+		}
+		if b.Scrub != nil {
+			x.summary.Scrub = slices.Clone(b.Scrub)
 		}
 		if b.Marks != nil {
 			x.summary.Marks = slices.Clone(b.Marks)

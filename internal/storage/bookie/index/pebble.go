@@ -2,11 +2,14 @@ package index
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -14,98 +17,100 @@ import (
 	"geminga/internal/storage/bookie/entrylog"
 )
 
-const formatVersion = 1
-
-// The first byte of each kind of key.
-const (
-	keyVersion   = 'V'
-	keyState     = 'S'
-	keyMarks     = 'M'
-	keyLog       = 'L'
-	keyLedgerRun = 'e'
-	keyLogRun    = 'o'
-)
-
-var errMalformed = errors.New("the index holds a malformed record")
+// damageMarker is a file that tells the next start of damage that opening alone
+// would not come upon.
+const damageMarker = "DAMAGED"
 
 // Pebble returns the Opener of the index that is kept on disk.
 func Pebble(logger *slog.Logger) Opener {
 	return func(dir string) (_ Index, err error) {
 		defer recoverFatal(&err)
-		opts := &pebble.Options{
-			// Left unset, it would be wrapped in a monitor that wakes periodically.
-			FS:                 vfs.Default,
-			FormatMajorVersion: pebble.FormatWALSyncChunks,
-			CacheSize:          16 << 20,
-			MemTableSize:       2 << 20,
-			Logger:             pebbleLogger{logger},
-			EventListener: &pebble.EventListener{
-				// The read fails too. The default would end the process.
-				DataCorruption: func(info pebble.DataCorruptionInfo) {
-					logger.Error("the bookie's index is damaged; stop the bookie and remove the directory to have it rebuilt",
-						"dir", dir, "file", info.Path)
-				},
-			},
+		if _, err := os.Stat(filepath.Join(dir, damageMarker)); err == nil {
+			return nil, ErrDamaged
 		}
-		// The default scheduler wakes ten times a second, only to see whether the
-		// limit on compactions has changed. Ours is fixed.
-		opts.CompactionConcurrencyRange = func() (int, int) { return 1, 1 }
-		opts.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
-		db, err := pebble.Open(dir, opts)
+		db, err := pebble.Open(dir, pebbleOptions(dir, logger))
 		if err != nil {
-			return nil, err
+			return nil, openError(err)
 		}
-		x := &pebbleIndex{db}
-		version, err := x.get(keyVersion)
-		if err == nil && version != nil && !bytes.Equal(version, []byte{formatVersion}) {
-			err = fmt.Errorf("index format %d is not supported", version)
-		}
-		if err != nil {
+		x := &pebbleIndex{db: db}
+		if err := x.checkHistory(); err != nil {
 			return nil, errors.Join(err, db.Close())
 		}
 		return x, nil
 	}
 }
 
-type pebbleIndex struct{ db *pebble.DB }
-
-func appendNumbers(b []byte, numbers ...int64) []byte {
-	for _, n := range numbers {
-		b = binary.BigEndian.AppendUint64(b, uint64(n))
+func pebbleOptions(dir string, logger *slog.Logger) *pebble.Options {
+	opts := &pebble.Options{
+		// Left unset, it would be wrapped in a monitor that wakes periodically.
+		FS:                 vfs.Default,
+		FormatMajorVersion: pebble.FormatWALSyncChunks,
+		CacheSize:          16 << 20,
+		MemTableSize:       2 << 20,
+		Logger:             pebbleLogger{logger},
+		EventListener: &pebble.EventListener{
+			// The read fails too. The default would end the process.
+			DataCorruption: func(info pebble.DataCorruptionInfo) {
+				logger.Error("the bookie's index is damaged; restart the server, which rebuilds it or says how to",
+					"file", info.Path)
+				if err := os.WriteFile(filepath.Join(dir, damageMarker), nil, 0o600); err != nil {
+					logger.Error("cannot mark the index as damaged; remove it while the server is stopped", "error", err)
+				}
+			},
+		},
 	}
-	return b
+	// The default scheduler wakes ten times a second, only to see whether the
+	// limit on compactions has changed. Ours is fixed.
+	opts.CompactionConcurrencyRange = func() (int, int) { return 1, 1 }
+	opts.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
+	return opts
 }
 
-func parseNumbers(b []byte, numbers ...*int64) error {
-	if len(b) != 8*len(numbers) {
-		return errMalformed
+// openError blames the files unless the system refused, or a later Pebble wrote
+// them. Pebble marks only some of the damage that stops it as corruption.
+func openError(err error) error {
+	errno, refused := errors.AsType[syscall.Errno](err)
+	if refused && errno != syscall.ENOENT || strings.Contains(err.Error(), "unknown format major version") {
+		return err
 	}
-	for i, n := range numbers {
-		*n = int64(binary.BigEndian.Uint64(b[8*i:]))
-	}
-	return nil
+	return fmt.Errorf("%w: %w", ErrDamaged, err)
 }
 
-func key(kind byte, numbers ...int64) []byte {
-	return appendNumbers(append(make([]byte, 0, 1+8*len(numbers)), kind), numbers...)
-}
-
-func runKeys(r entrylog.Run) [2][]byte {
-	return [2][]byte{
-		key(keyLedgerRun, r.Ledger, r.Last, int64(r.Log), r.Offset),
-		key(keyLogRun, int64(r.Log), r.Offset),
+func readError(err error) error {
+	if err != nil && pebble.IsCorruptionError(err) {
+		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
+	return err
 }
 
-func parseRun(it *pebble.Iterator) (r entrylog.Run, err error) {
-	value, err := it.ValueAndErr()
+type pebbleIndex struct {
+	db      *pebble.DB
+	commits int64
+}
+
+// checkHistory notices lost commits that later ones have survived, as when
+// Pebble takes a damaged manifest for a torn one. Only the first commit writes
+// the version, and each removes the key of the one before.
+func (x *pebbleIndex) checkHistory() error {
+	version, err := x.get(keyVersion)
 	if err != nil {
-		return r, err
+		return err
 	}
-	var log int64
-	err = parseNumbers(value, &r.Ledger, &r.First, &r.Last, &r.LAC, &log, &r.Offset, &r.Size)
-	r.Log = uint64(log)
-	return r, err
+	if version != nil && !bytes.Equal(version, []byte{formatVersion}) {
+		return fmt.Errorf("index format %d is not supported", version)
+	}
+	return x.iterate(key(keyCommit), key(keyCommit+1), func(it *pebble.Iterator) error {
+		if !it.First() {
+			return nil
+		}
+		if err := parseNumbers(it.Key()[1:], &x.commits); err != nil {
+			return err
+		}
+		if version == nil || it.Next() {
+			return fmt.Errorf("%w: it has lost some of its past", ErrDamaged)
+		}
+		return nil
+	})
 }
 
 func (x *pebbleIndex) get(kind byte) ([]byte, error) {
@@ -114,7 +119,7 @@ func (x *pebbleIndex) get(kind byte) ([]byte, error) {
 		return nil, nil
 	}
 	if err != nil {
-		return nil, err
+		return nil, readError(err)
 	}
 	value = slices.Clone(value)
 	return value, closer.Close()
@@ -127,7 +132,15 @@ func (x *pebbleIndex) iterate(lower, upper []byte, do func(*pebble.Iterator) err
 	if err != nil {
 		return err
 	}
-	return errors.Join(do(it), it.Close())
+	return errors.Join(readError(do(it)), readError(it.Close()))
+}
+
+func parseValue[T any](it *pebble.Iterator, parse func([]byte) (T, error)) (none T, _ error) {
+	value, err := it.ValueAndErr()
+	if err != nil {
+		return none, err
+	}
+	return parse(value)
 }
 
 func (x *pebbleIndex) Load() (s Summary, err error) {
@@ -137,14 +150,15 @@ func (x *pebbleIndex) Load() (s Summary, err error) {
 	if s.Marks, err = x.get(keyMarks); err != nil {
 		return s, err
 	}
+	if s.Scrub, err = x.get(keyScrub); err != nil {
+		return s, err
+	}
 	s.Logs = map[uint64]Log{}
 	err = x.iterate(key(keyLog), key(keyLog+1), func(it *pebble.Iterator) error {
 		for ok := it.First(); ok; ok = it.Next() {
 			var id int64
-			var log Log
-			value, err := it.ValueAndErr()
-			err = errors.Join(err, parseNumbers(it.Key()[1:], &id), parseNumbers(value, &log.Size, &log.Data, &log.Live))
-			if err != nil {
+			log, err := parseValue(it, parseLog)
+			if err = errors.Join(err, parseNumbers(it.Key()[1:], &id)); err != nil {
 				return err
 			}
 			s.Logs[uint64(id)] = log
@@ -157,9 +171,22 @@ func (x *pebbleIndex) Load() (s Summary, err error) {
 func (x *pebbleIndex) runs(kind byte, owner, from int64, visit func(entrylog.Run) bool) error {
 	return x.iterate(key(kind, owner, max(from, 0)), key(kind, owner+1), func(it *pebble.Iterator) error {
 		for ok := it.First(); ok; ok = it.Next() {
-			if run, err := parseRun(it); err != nil || !visit(run) {
+			if run, err := parseValue(it, parseRun); err != nil || !visit(run) {
 				return err
 			}
+		}
+		return nil
+	})
+}
+
+func (x *pebbleIndex) Ledgers(visit func(int64) bool) error {
+	return x.iterate(key(keyLedgerRun), key(keyLedgerRun+1), func(it *pebble.Iterator) error {
+		for ok := it.First(); ok; {
+			run, err := parseValue(it, parseRun)
+			if err != nil || !visit(run.Ledger) {
+				return err
+			}
+			ok = it.SeekGE(key(keyLedgerRun, run.Ledger+1))
 		}
 		return nil
 	})
@@ -176,7 +203,7 @@ func (x *pebbleIndex) LogRuns(log uint64, from int64, visit func(entrylog.Run) b
 func (x *pebbleIndex) LastRun(ledger int64) (run entrylog.Run, ok bool, err error) {
 	err = x.iterate(key(keyLedgerRun, ledger), key(keyLedgerRun, ledger+1), func(it *pebble.Iterator) (err error) {
 		if ok = it.Last(); ok {
-			run, err = parseRun(it)
+			run, err = parseValue(it, parseRun)
 		}
 		return err
 	})
@@ -189,20 +216,24 @@ func (x *pebbleIndex) Commit(b Batch) (err error) {
 	set := func(key, value []byte) { err = errors.Join(err, batch.Set(key, value, nil)) }
 	remove := func(key []byte) { err = errors.Join(err, batch.Delete(key, nil)) }
 
-	set(key(keyVersion), []byte{formatVersion})
-	if b.State != nil {
-		set(key(keyState), b.State)
+	if x.commits == 0 {
+		set(key(keyVersion), []byte{formatVersion})
 	}
-	if b.Marks != nil {
-		set(key(keyMarks), b.Marks)
+	remove(key(keyCommit, x.commits))
+	x.commits++
+	set(key(keyCommit, x.commits), nil)
+	for kind, value := range map[byte][]byte{keyState: b.State, keyMarks: b.Marks, keyScrub: b.Scrub} {
+		if value != nil {
+			set(key(kind), value)
+		}
 	}
 	var value []byte
 	for id, log := range b.Logs {
-		value = appendNumbers(value[:0], log.Size, log.Data, log.Live)
+		value = appendLog(value[:0], log)
 		set(key(keyLog, int64(id)), value)
 	}
 	for _, r := range b.Add {
-		value = appendNumbers(value[:0], r.Ledger, r.First, r.Last, r.LAC, int64(r.Log), r.Offset, r.Size)
+		value = appendRun(value[:0], r)
 		for _, k := range runKeys(r) {
 			set(k, value)
 		}

@@ -3,6 +3,7 @@ package journal
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -38,6 +39,15 @@ func listFiles(fs vfs.FS, dir string) ([]uint64, error) {
 		}
 	}
 	return ids, err
+}
+
+// MayOwn reports whether a file could be part of the journal that has a salt.
+func MayOwn(fs vfs.FS, path string, salt uint64) (bool, error) {
+	if !strings.HasSuffix(path, suffix) {
+		return false, nil
+	}
+	head, err := vfs.ReadStart(fs, path, headerSize)
+	return err == nil && (!isHeader(head) || saltOf(head) == salt), err
 }
 
 // file is a journal file whose name and size are durable.
@@ -92,6 +102,17 @@ func (p *pool) recycle(id uint64) error {
 		return err
 	}
 	p.ids = append(p.ids[1:], id)
+	return nil
+}
+
+// discard removes a file that could not be prepared, and that has no batch.
+func (p *pool) discard(id uint64) error {
+	p.turn <- struct{}{}
+	defer func() { <-p.turn }()
+	if err := p.fs.Remove(fileName(p.dir, id)); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	p.ids = slices.DeleteFunc(p.ids, func(other uint64) bool { return other == id })
 	return nil
 }
 

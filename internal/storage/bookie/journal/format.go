@@ -36,8 +36,9 @@ type Record struct {
 	Kind    Kind
 	Ledger  int64
 	Entries []bookiewire.Entry
-	// Done is not stored. It comes back with the record in Options.Commit.
-	Done func(error)
+	// Recovery and Done are not stored. They come back in Options.Commit.
+	Recovery bool
+	Done     func(error)
 }
 
 func (r *Record) size() int { return recordHeaderSize + entrycodec.Size(r.Entries) }
@@ -93,11 +94,17 @@ func (h header) put(buf []byte) {
 	binary.BigEndian.PutUint32(buf[len(b):], crc32.Checksum(b, castagnoli))
 }
 
+func isHeader(b []byte) bool {
+	return len(b) >= headerSize && string(b[:3]) == magic &&
+		binary.BigEndian.Uint32(b[56:]) == crc32.Checksum(b[:56], castagnoli)
+}
+
+func saltOf(header []byte) uint64 { return binary.BigEndian.Uint64(header[4:]) }
+
 // parseHeader reports false unless b starts with an intact header of this
 // journal.
 func parseHeader(b []byte, salt uint64) (header, bool, error) {
-	if len(b) < headerSize || string(b[:3]) != magic || binary.BigEndian.Uint64(b[4:]) != salt ||
-		binary.BigEndian.Uint32(b[56:]) != crc32.Checksum(b[:56], castagnoli) {
+	if !isHeader(b) || saltOf(b) != salt {
 		return header{}, false, nil
 	}
 	if b[3] != formatVersion {

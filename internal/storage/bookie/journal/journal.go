@@ -21,6 +21,10 @@ import (
 // Until then, damage to that batch cannot be told from a torn write.
 const sealDelay = 100 * time.Millisecond
 
+// ErrNoRoom refuses a batch that the disk has no space for. None of it was
+// written, and the journal goes on.
+var ErrNoRoom = errors.New("no room for the journal")
+
 // Options configures a journal. Replay needs only FS, Dir and Salt.
 type Options struct {
 	FS  vfs.FS
@@ -39,6 +43,9 @@ type Options struct {
 	Commit func(records []Record, end Position, err error)
 	// Synced, if set, learns each batch's size and its time to write and sync.
 	Synced func(bytes int, took time.Duration)
+	// DiskFull, if set, learns that the next file could not be made for lack of
+	// space, while the current one still has some.
+	DiskFull func()
 }
 
 // Journal is a running journal.

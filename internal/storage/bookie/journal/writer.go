@@ -12,6 +12,9 @@ import (
 // A larger record goes alone.
 const maxBatchSize = 2 << 20
 
+// growthMargin is left for the file system's own needs, and for other writers.
+const growthMargin = 64 << 10
+
 // writer is the state that the journal's goroutine owns.
 type writer struct {
 	opts Options
@@ -41,17 +44,32 @@ func (w *writer) commit(records []Record) {
 			}
 			size = grown
 		}
-		if w.err == nil {
+		err := w.err
+		switch {
+		case err != nil:
+		case !w.hasRoom(size):
+			err = ErrNoRoom
+		default:
 			w.err = w.write(records[:n], size)
+			err = w.err
 		}
-		w.opts.Commit(records[:n], w.pos, w.err)
+		w.opts.Commit(records[:n], w.pos, err)
 		records = records[n:]
 	}
 }
 
+// hasRoom asks the disk before the file grows, since a failed write is final.
+func (w *writer) hasRoom(size int) bool {
+	if w.pos.Offset+int64(size) <= w.file.size {
+		return true
+	}
+	space, err := w.opts.FS.Space(w.opts.Dir)
+	return err != nil || space.Free >= int64(size)+growthMargin
+}
+
 // seal writes an empty batch, as proof that the one before it was synced.
 func (w *writer) seal() {
-	if !w.unsealed || w.err != nil {
+	if !w.unsealed || w.err != nil || !w.hasRoom(headerSize) {
 		return
 	}
 	if w.err = w.write(nil, headerSize); w.err != nil {
@@ -130,7 +148,11 @@ func (w *writer) nextFile(batchSize int64) *file {
 func (w *writer) prepare(id uint64, result chan<- *file) {
 	f, err := w.pool.prepare(id, w.opts.FileSize)
 	if err != nil {
-		w.opts.Logger.Warn("cannot prepare the next journal file; the current one grows meanwhile", "error", err)
+		w.opts.Logger.Warn("cannot prepare the next journal file; the current one grows meanwhile",
+			"error", errors.Join(err, w.pool.discard(id)))
+	}
+	if errors.Is(err, vfs.ErrNoSpace) && w.opts.DiskFull != nil {
+		w.opts.DiskFull()
 	}
 	result <- f
 }
