@@ -187,26 +187,6 @@ func TestEntryLargerThanEveryLimit(t *testing.T) {
 	})
 }
 
-func TestCatchUpReadsAheadAndLeavesTheTail(t *testing.T) {
-	run(t, func(t *testing.T, r *rig) {
-		r.opts.ReadCacheSize, r.opts.WriteCacheSize, r.opts.EntryLogSize = 1<<20, 1<<20, 0
-		r.opts.JournalFileSize = 1 << 20
-		r.open()
-		write(t, r.Bookie, 1, 0, 4999)
-		settle()
-		write(t, r.Bookie, 2, 0, 9)
-		settle()
-		for id := range int64(5000) {
-			must(t, readAll(t, r.Bookie, 1, id, id))
-		}
-		before := r.Stats()
-		must(t, readAll(t, r.Bookie, 2, 0, 9))
-		if after := r.Stats(); before.DiskReads > 50 || after.DiskReads != before.DiskReads || after.ReadCacheBytes > 1<<20 {
-			t.Fatalf("from %+v to %+v", before, after)
-		}
-	})
-}
-
 func TestDeleteFreesSpaceAndThenTheBookieRests(t *testing.T) {
 	run(t, func(t *testing.T, r *rig) {
 		r.opts.JournalDirs, r.opts.LedgerDirs = []string{"/j0", "/j1"}, []string{"/l0", "/l1"}

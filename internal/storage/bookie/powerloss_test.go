@@ -4,12 +4,16 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"geminga/internal/base/vfs"
 	"geminga/internal/base/vfs/memfs"
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/storage/bookie/index"
@@ -20,9 +24,17 @@ var seeds = flag.Int("seeds", 40, "number of power loss histories to try")
 // promise is what a bookie has said about a ledger.
 type promise struct {
 	next  int64
-	acked []int64
-	// fenced and deleted were confirmed; deleting was only asked for.
-	fenced, deleting, deleted bool
+	acked []ack
+	// adds counts those sent. The first droppable of them came before a drop.
+	adds, droppable int
+	// fenced and deleted were confirmed; deleting and dropping only asked for.
+	fenced, deleted, deleting, dropping bool
+}
+
+// ack is an entry, and the number of the add that brought it.
+type ack struct {
+	id  int64
+	add int
 }
 
 // history drives a bookie through random work and crashes, and holds it to its
@@ -30,8 +42,9 @@ type promise struct {
 type history struct {
 	*rig
 	rng *rand.Rand
-	// compacted counts what compaction moved, over all restarts.
-	compacted int64
+	// These count over all restarts.
+	compacted, scrubbed int64
+	dropped, starved    atomic.Int64
 
 	mu       sync.Mutex
 	ledgers  []*promise
@@ -45,6 +58,7 @@ func newHistory(r *rig, seed int) *history {
 	}
 	r.opts.JournalFileSize, r.opts.EntryLogSize, r.opts.WriteCacheSize = 32<<10, 32<<10, 32<<10
 	r.opts.CompactionThreshold = 0.7
+	r.opts.ScrubInterval, r.opts.ScrubBytesPerSecond = 5*time.Second, 64<<10
 	// A crash alone must never look like damage.
 	r.opts.LedgerIDBound = nil
 	return h
@@ -56,8 +70,11 @@ func (h *history) play() error {
 		crash := h.armCrash()
 		if err := h.tryOpen(); err == nil {
 			h.work()
-			h.compacted += h.Stats().CompactedBytes
-		} else if !errors.Is(err, memfs.ErrGone) {
+			s := h.Stats()
+			if h.compacted, h.scrubbed = h.compacted+s.CompactedBytes, h.scrubbed+s.ScrubbedBytes; s.Damage > 0 {
+				return errors.New("a crash was taken for damage")
+			}
+		} else if !errors.Is(err, memfs.ErrGone) && !errors.Is(err, vfs.ErrNoSpace) {
 			return err
 		}
 		crash()
@@ -91,7 +108,14 @@ func (h *history) armCrash() func() {
 	})
 	var left atomic.Int64
 	left.Store(1 + h.rng.Int64N([]int64{60, 600}[h.rng.IntN(2)]))
-	h.disk.SetFault(func(op memfs.Op, _ string) error {
+	// In some runs, a write to an entry log now and then finds the disk full.
+	period := []int64{7, 1 << 62, 1 << 62}[h.rng.IntN(3)]
+	var writes atomic.Int64
+	h.disk.SetFault(func(op memfs.Op, name string) error {
+		if op == memfs.OpWrite && strings.HasSuffix(name, ".log") && writes.Add(1)%period == 0 {
+			h.starved.Add(1)
+			return vfs.ErrNoSpace
+		}
 		if op == memfs.OpSync {
 			time.Sleep(time.Millisecond) // Lets others run while data is unsynced.
 		}
@@ -121,6 +145,12 @@ func (h *history) work() {
 			pending.Go(func() { h.delete(int64(ledger), p) })
 		case n < 82:
 			time.Sleep(11 * time.Second)
+		case n < 87:
+			mark, adds, delay := h.Mark(), p.adds, time.Duration(h.rng.IntN(3000))*time.Microsecond
+			pending.Go(func() {
+				time.Sleep(delay)
+				h.drop(int64(ledger), p, mark, adds)
+			})
 		default:
 			time.Sleep(time.Duration(h.rng.IntN(3000)) * time.Microsecond)
 		}
@@ -128,7 +158,7 @@ func (h *history) work() {
 }
 
 func (h *history) add(ledger int64, p *promise, pending *sync.WaitGroup) {
-	req := bookiewire.Add{Recovery: h.rng.IntN(10) == 0}
+	req := bookiewire.Add{Recovery: h.rng.IntN(5) == 0}
 	id := p.next
 	if req.Recovery {
 		id = h.rng.Int64N(id + 1)
@@ -139,6 +169,8 @@ func (h *history) add(ledger int64, p *promise, pending *sync.WaitGroup) {
 		id++
 	}
 	p.next = max(p.next, id)
+	number := p.adds
+	p.adds++
 	pending.Add(1)
 	h.Add(req, func(err error) {
 		defer pending.Done()
@@ -151,7 +183,7 @@ func (h *history) add(ledger int64, p *promise, pending *sync.WaitGroup) {
 			h.violated = fmt.Errorf("ledger %d took an add after its fence", ledger)
 		}
 		for _, e := range req.Entries {
-			p.acked = append(p.acked, e.ID)
+			p.acked = append(p.acked, ack{e.ID, number})
 		}
 	})
 }
@@ -163,8 +195,8 @@ func (h *history) fence(ledger int64, p *promise) {
 	if err != nil {
 		return
 	}
-	if !p.deleting && !p.fenced && len(p.acked) > 0 && lac < p.acked[0]-1 {
-		h.violated = fmt.Errorf("ledger %d has LAC %d after entry %d", ledger, lac, p.acked[0])
+	if !p.deleting && !p.dropping && !p.fenced && len(p.acked) > 0 && lac < p.acked[0].id-1 {
+		h.violated = fmt.Errorf("ledger %d has LAC %d after entry %d", ledger, lac, p.acked[0].id)
 	}
 	p.fenced = true
 }
@@ -179,6 +211,21 @@ func (h *history) delete(ledger int64, p *promise) {
 	p.deleted = p.deleted || err == nil
 }
 
+func (h *history) drop(ledger int64, p *promise, mark uint64, addsBeforeMark int) {
+	h.mu.Lock()
+	p.dropping = true
+	h.mu.Unlock()
+	dropped, err := h.Drop(h.t.Context(), ledger, mark)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if dropped {
+		h.dropped.Add(1)
+	}
+	if dropped || err != nil {
+		p.droppable = max(p.droppable, addsBeforeMark)
+	}
+}
+
 func (h *history) verify() error {
 	if h.violated != nil {
 		return h.violated
@@ -187,21 +234,44 @@ func (h *history) verify() error {
 		return err
 	}
 	defer h.crash()
+	stored, err := h.Ledgers(h.t.Context())
 	for i, p := range h.ledgers {
-		if err := h.verifyLedger(int64(i), p); err != nil {
-			return err
+		if err == nil {
+			err = h.verifyLedger(int64(i), p)
 		}
+		if err == nil {
+			err = h.verifyListing(int64(i), slices.Contains(stored, int64(i)))
+		}
+	}
+	return err
+}
+
+// verifyListing checks that List, Ledgers and reads across gaps tell one story.
+func (h *history) verifyListing(ledger int64, stored bool) error {
+	listed := h.listed(ledger)
+	if stored != (len(listed) > 0) {
+		return fmt.Errorf("ledger %d is stored: %v, with entries %v", ledger, stored, listed)
+	}
+	for len(listed) > 0 {
+		got := h.readIDs(ledger, listed[0], math.MaxInt64)
+		if len(got) > len(listed) || !slices.Equal(got, listed[:len(got)]) {
+			return fmt.Errorf("ledger %d lists %v, but reads %v", ledger, listed, got)
+		}
+		listed = listed[len(got):]
 	}
 	return nil
 }
 
 func (h *history) verifyLedger(ledger int64, p *promise) error {
-	for _, id := range p.acked {
-		err := readAll(h.t, h.Bookie, ledger, id, id)
+	listed := h.listed(ledger)
+	for _, a := range p.acked {
+		err := readAll(h.t, h.Bookie, ledger, a.id, a.id)
 		if absent := errors.Is(err, bookiewire.ErrAbsent); p.deleted && !absent {
-			return fmt.Errorf("deleted entry %d:%d is back: %w", ledger, id, err)
-		} else if err != nil && (!absent || !p.deleting) {
+			return fmt.Errorf("deleted entry %d:%d is back: %w", ledger, a.id, err)
+		} else if err != nil && (!absent || !p.deleting && a.add >= p.droppable) {
 			return err
+		} else if absent == slices.Contains(listed, a.id) {
+			return fmt.Errorf("entry %d:%d is absent: %v, and the list is %v", ledger, a.id, absent, listed)
 		}
 	}
 	if err := readAll(h.t, h.Bookie, ledger, p.next, p.next); !errors.Is(err, bookiewire.ErrAbsent) {
@@ -217,18 +287,19 @@ func (h *history) verifyLedger(ledger int64, p *promise) error {
 }
 
 func TestPowerLossBreaksNoPromise(t *testing.T) {
-	var compacted int64
+	var compacted, scrubbed, dropped, starved int64
 	for seed := range *seeds {
 		run(t, func(t *testing.T, r *rig) {
 			h := newHistory(r, seed)
 			if err := h.play(); err != nil {
 				t.Fatalf("seed %d: %v", seed, err)
 			}
-			compacted += h.compacted
+			compacted, scrubbed = compacted+h.compacted, scrubbed+h.scrubbed
+			dropped, starved = dropped+h.dropped.Load(), starved+h.starved.Load()
 		})
 	}
-	if compacted == 0 {
-		t.Error("no history reached compaction")
+	if min(compacted, scrubbed, dropped, starved) == 0 {
+		t.Errorf("the histories missed something: compacted %d, scrubbed %d, dropped %d, starved %d", compacted, scrubbed, dropped, starved)
 	}
 }
 

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -143,7 +145,13 @@ func readAll(t testing.TB, b *Bookie, ledger, first, last int64) error {
 		if len(got) == 0 || got[len(got)-1].ID > last {
 			t.Fatalf("read %d:%d-%d gave %d entries", ledger, first, last, len(got))
 		}
-		for _, e := range got {
+		for i, e := range got {
+			if i > 0 && e.ID > first {
+				_, err := b.Read(t.Context(), bookiewire.Read{Ledger: ledger, First: first, Last: first})
+				if err != nil {
+					return fmt.Errorf("read %d:%d: %w", ledger, first, err)
+				}
+			}
 			if want := entry(ledger, first); e.ID != first || e.Checksum != want.Checksum || !e.Intact() {
 				t.Fatalf("read %d:%d gave a wrong entry, %d:%d", ledger, first, e.Ledger, e.ID)
 			}
@@ -186,4 +194,158 @@ func (r *rig) rot(dir string, ledger, id int64) {
 	r.t.Helper()
 	path, offset := r.find(dir, ledger, id)
 	must(r.t, r.disk.FlipBit(path, offset*8))
+}
+
+// rebuild restarts the bookie after a power loss that also takes its index.
+func (r *rig) rebuild() {
+	r.t.Helper()
+	r.crash()
+	r.index = index.NewMemory()
+	r.open()
+}
+
+// everyStage calls check as the bookie's entries move from memory to the logs,
+// and through each kind of restart.
+func (r *rig) everyStage(check func()) {
+	r.t.Helper()
+	for _, next := range []func(){func() {}, func() { r.crash(); r.open() }, settle, func() { r.stop(); r.open() }, r.rebuild} {
+		next()
+		check()
+	}
+}
+
+// ids returns those from first through last that pick accepts, or all of them.
+func ids(first, last int64, pick func(int64) bool) (picked []int64) {
+	for id := first; id <= last; id++ {
+		if pick == nil || pick(id) {
+			picked = append(picked, id)
+		}
+	}
+	return picked
+}
+
+func wantIDs(t testing.TB, got, want []int64) {
+	t.Helper()
+	if !slices.Equal(got, want) {
+		t.Fatalf("got %v, want %v", got, want)
+	}
+}
+
+// put adds entries ten at a time, each add like req.
+func (r *rig) put(req bookiewire.Add, ledger int64, ids []int64) {
+	r.t.Helper()
+	for some := range slices.Chunk(ids, 10) {
+		req.Entries = nil
+		for _, id := range some {
+			req.Entries = append(req.Entries, entry(ledger, id))
+		}
+		must(r.t, add(r.Bookie, req))
+	}
+}
+
+var plain, repair = bookiewire.Add{}, bookiewire.Add{Recovery: true}
+
+func (r *rig) listed(ledger int64) (ids []int64) {
+	r.t.Helper()
+	h, err := r.List(r.t.Context(), bookiewire.List{Ledger: ledger, Last: bookiewire.MaxListSpan - 1})
+	must(r.t, err)
+	for _, id := range h.Entries.ToArray() {
+		ids = append(ids, int64(id))
+	}
+	return ids
+}
+
+// readIDs makes one read, and checks its bytes.
+func (r *rig) readIDs(ledger, first, last int64) (ids []int64) {
+	r.t.Helper()
+	got, err := r.Read(r.t.Context(), bookiewire.Read{Ledger: ledger, First: first, Last: last, MaxBytes: 1 << 30})
+	must(r.t, err)
+	for _, e := range got {
+		if e.Checksum != entry(ledger, e.ID).Checksum || !e.Intact() {
+			r.t.Fatalf("entry %d:%d is wrong", ledger, e.ID)
+		}
+		ids = append(ids, e.ID)
+	}
+	return ids
+}
+
+func (r *rig) fence(ledger int64) {
+	r.t.Helper()
+	_, err := r.Fence(r.t.Context(), ledger)
+	must(r.t, err)
+}
+
+// countReads counts, from now on, the reads of files whose paths have a part.
+func (r *rig) countReads(part string) *atomic.Int64 {
+	var reads atomic.Int64
+	r.disk.SetFault(func(op memfs.Op, name string) error {
+		if op == memfs.OpRead && strings.Contains(name, part) {
+			reads.Add(1)
+		}
+		return nil
+	})
+	return &reads
+}
+
+func (r *rig) remove(path string) error {
+	return errors.Join(r.disk.FS().Remove(path), r.disk.FS().SyncDir(filepath.Dir(path)))
+}
+
+// wipe durably empties directories of a stopped bookie.
+func (r *rig) wipe(dirs ...string) {
+	for _, dir := range dirs {
+		for _, path := range r.files(dir, "") {
+			must(r.t, r.remove(path))
+		}
+		if dir == r.opts.LedgerDirs[0] {
+			r.index = index.NewMemory()
+		}
+	}
+}
+
+// writeFile durably writes the start of a file.
+func (r *rig) writeFile(path string, data []byte) {
+	f, err := r.disk.FS().Open(path, vfs.Write|vfs.Create)
+	must(r.t, err)
+	_, err = f.WriteAt(data, 0)
+	must(r.t, errors.Join(err, f.Sync(), f.Close(), r.disk.FS().SyncDir(filepath.Dir(path))))
+}
+
+// crashAtStep cuts the power before the given disk operation from now.
+func (r *rig) crashAtStep(step int) {
+	var done atomic.Int64
+	r.disk.SetFault(func(memfs.Op, string) error {
+		if done.Add(1) == int64(step) {
+			r.disk.PowerLoss(rand.New(rand.NewPCG(uint64(step), 0)))
+		}
+		return nil
+	})
+}
+
+// refusal checks that Open fails, saying something, and changes nothing.
+func (r *rig) refusal(want string) {
+	r.t.Helper()
+	before := len(r.files("/", ""))
+	r.disk.SetFault(func(op memfs.Op, name string) error {
+		if op != memfs.OpOpen && op != memfs.OpRead {
+			r.t.Errorf("%s %s", op, name)
+		}
+		return nil
+	})
+	if err := r.tryOpen(); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {
+		r.t.Fatalf("got %v, want %q", err, want)
+	}
+	if len(r.files("/", "")) != before {
+		r.t.Error("a directory was made")
+	}
+}
+
+// neighbour makes the directories /j9 and /l9 of another bookie, with data.
+func (r *rig) neighbour(cluster string) {
+	other := *r
+	other.index, other.opts.ClusterID, other.opts.Cookie = index.NewMemory(), cluster, nil
+	other.opts.JournalDirs, other.opts.LedgerDirs = []string{"/j9"}, []string{"/l9"}
+	other.open()
+	write(r.t, other.Bookie, 9, 0, 9)
+	other.stop()
 }

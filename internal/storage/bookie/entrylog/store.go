@@ -95,7 +95,7 @@ func (s *Store) with(log uint64, mode vfs.Mode, do func(f vfs.File, path string)
 	return errors.Join(do(f, path), f.Close())
 }
 
-// Remove unlinks a log. The file may be back after a power loss.
+// Remove durably unlinks a log, so that no rebuild meets damage that is gone.
 func (s *Store) Remove(log uint64) error {
 	path, err := s.path(log)
 	if err != nil {
@@ -104,23 +104,19 @@ func (s *Store) Remove(log uint64) error {
 	s.mu.Lock()
 	delete(s.dirs, log)
 	s.mu.Unlock()
-	if err := s.fs.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+	if err := s.fs.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return nil
+	return s.fs.SyncDir(filepath.Dir(path))
 }
 
 // Abandon closes a writer that found no room, and gives back the space of what
 // it had not committed. A log with no commit goes for good, which frees its id.
 func (s *Store) Abandon(w *Writer) error {
-	path, err := s.path(w.log)
-	if err = errors.Join(err, w.file.Truncate(w.committed), w.Close()); err != nil || w.committed > Start {
+	if err := errors.Join(w.file.Truncate(w.committed), w.Close()); err != nil || w.committed > Start {
 		return err
 	}
-	if err := s.Remove(w.log); err != nil {
-		return err
-	}
-	return s.fs.SyncDir(filepath.Dir(path))
+	return s.Remove(w.log)
 }
 
 // MayOwn reports whether a file could be part of the store that has a salt.
