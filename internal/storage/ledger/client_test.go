@@ -15,7 +15,6 @@ import (
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/memstore"
 	"geminga/internal/base/wire/bookiewire"
-	"geminga/internal/storage/ledger/ledgertest"
 )
 
 // inWorld runs a test in a bubble with three bookies.
@@ -181,7 +180,7 @@ func TestImpossibleLedgersStoreNothing(t *testing.T) {
 }
 
 func TestStoredFormsStayTheSame(t *testing.T) {
-	rec, _ := closeAt(End{LastEntry: 2, Length: 30})(newRecord(Quorums{2, 2, 1}, []bookiewire.BookieID{"a", "b"}, "o"))
+	rec, _ := closeAt(End{LastEntry: 2, Length: 30}, nil)(newRecord(Quorums{2, 2, 1}, []bookiewire.BookieID{"a", "b"}, "o"))
 	const want = "01" + "0802" + "1002" + "1801" + "2003" + "2804" + "301e" + "3a06120161120162" + "42016f"
 	if got := hex.EncodeToString(rec.encode()); got != want || recordKey(42) != "ledgers/000000000000002a" {
 		t.Errorf("the record is %s at %s", got, recordKey(42))
@@ -213,49 +212,12 @@ func TestBadRecordsAreRefused(t *testing.T) {
 	})
 }
 
-func TestABookieRegistersOnce(t *testing.T) {
+func TestNewLedgersAreAboveEveryBookiesLimbo(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		const node = "rack/../node"
-		if _, found, err := LookupBookie(w.ctx, w.store, node); found || err != nil {
-			t.Fatalf("before registration: found %t, error %v", found, err)
+		w.create(single)
+		w.fleet.floor = 129
+		if id := w.create(single).ID(); id < 129 {
+			t.Errorf("ledger %d would be refused by a bookie in limbo", id)
 		}
-		reg := Registration{ID: "first", Cookie: []byte{0xff, 0}}
-		w.failCommits(memstore.Fault{LoseReply: true})
-		must(t, RegisterBookie(w.ctx, w.store, node, reg))
-		must(t, RegisterBookie(w.ctx, w.store, node, reg))
-		wantError(t, RegisterBookie(w.ctx, w.store, node, Registration{ID: "second"}), meta.ErrConflict)
-
-		got, found, err := LookupBookie(w.ctx, w.store, node)
-		if err != nil || !found || got.ID != reg.ID || !slices.Equal(got.Cookie, reg.Cookie) {
-			t.Fatalf("got %+v, found %t, error %v", got, found, err)
-		}
-		if keys := w.keys(""); !slices.Equal(keys, []string{"bookies/rack%2F..%2Fnode"}) {
-			t.Fatalf("stored %v", keys)
-		}
-		w.store.SetDown(true)
-		_, _, err = LookupBookie(w.ctx, w.store, node)
-		wantError(t, err, meta.ErrUnavailable)
-	})
-}
-
-func TestAnotherBookieCannotAnswerForTheLocalOne(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		original := NewClient(w.store, Local("original", ledgertest.NewBookie(), neverFull), Options{Logger: quiet})
-		defer original.Close()
-		_, err := original.Create(w.ctx, CreateRequest{Quorums: Quorums{2, 2, 2}})
-		wantError(t, err, bookiewire.ErrUnavailable)
-		l, err := original.Create(w.ctx, CreateRequest{Quorums: single})
-		must(t, err)
-		newAuthor(t, l).append(2)
-
-		wiped := NewClient(w.store, Local("wiped", ledgertest.NewBookie(), neverFull), Options{Logger: quiet})
-		defer wiped.Close()
-		_, err = wiped.Recover(w.ctx, l.ID())
-		wantError(t, err, bookiewire.ErrUnavailable)
-
-		recovered, err := original.Recover(w.ctx, l.ID())
-		must(t, err)
-		w.store.SetDown(true) // Reads do without it.
-		w.readAll(recovered, 1, 100)
 	})
 }

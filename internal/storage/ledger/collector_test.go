@@ -16,7 +16,7 @@ import (
 // written returns the id of a new ledger with one entry.
 func (w *world) written(q Quorums) int64 {
 	l := w.create(q)
-	newAuthor(w.t, l).append(1)
+	w.newAuthor(l).append(1)
 	return l.ID()
 }
 
@@ -134,7 +134,7 @@ func TestTheNextClientFinishesDeleting(t *testing.T) {
 		w.collect()
 		w.wantOnly(1, id)
 
-		w.client = NewClient(w.store, w.bookies, Options{Logger: quiet})
+		w.client = NewClient(w.store, w.fleet, Options{Logger: quiet})
 		synctest.Wait()
 		w.wantOnly(0)
 		w.wantData(0)
@@ -148,7 +148,7 @@ func TestCollectorSeesChangesDuringAPass(t *testing.T) {
 		w.bookies[0].Hold()
 		w.collect()
 
-		rec, _, err := w.client.load(w.ctx, first)
+		rec, err := w.client.load(w.ctx, first)
 		must(t, err)
 		rec.fragments = append(rec.fragments, fragment{first: 1, ensemble: []bookiewire.BookieID{"b2"}})
 		w.commit(meta.Put(recordKey(first), rec.encode()), DeleteOp(second))

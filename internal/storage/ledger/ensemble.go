@@ -71,17 +71,15 @@ func (w *Writer) resend() {
 // refused deals with a failed add. Those that follow within a tick start no
 // further search for a replacement.
 func (w *Writer) refused(b *batch, s *seat, err error) {
-	full, limbo := errors.Is(err, bookiewire.ErrFull), errors.Is(err, bookiewire.ErrDamaged)
 	if s.failure == nil {
 		s.failure = err
 		w.lastFailure = fmt.Errorf("bookie %s: %w", s.bookie, err)
-		if !full && !limbo {
-			w.client.bookies.Suspect(s.bookie)
-		}
+		w.client.bookies.Suspect(s.bookie)
 		w.review()
 	}
 	// Trying again soon would not help. A bookie in limbo never takes this
 	// ledger again, though it would take the next.
+	full, limbo := errors.Is(err, bookiewire.ErrFull), errors.Is(err, bookiewire.ErrDamaged)
 	if w.incoming == nil && (limbo || full && w.pipeline.blocked(b)) {
 		w.fail(fmt.Errorf("bookie %s: %w", s.bookie, err))
 	}

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -14,10 +15,11 @@ import (
 )
 
 // TestWriterAgainstRecoverers delivers, delays, loses and fails every message
-// in a random order. Whatever the order, all who learn an end learn the same
-// one, and it covers every confirmed entry.
+// in a random order, while ensembles change and repairs and sweeps run. Whatever
+// the order, all who learn an end learn the same one, and every entry up to it
+// has an ack quorum of copies where the record says.
 func TestWriterAgainstRecoverers(t *testing.T) {
-	for _, q := range []Quorums{{1, 1, 1}, {2, 2, 1}, {2, 2, 2}, {3, 2, 2}, {3, 3, 2}, {5, 3, 2}} {
+	for _, q := range []Quorums{{1, 1, 1}, {2, 2, 1}, {2, 2, 2}, {3, 2, 2}, {3, 3, 2}, {4, 3, 2}, {5, 3, 2}} {
 		t.Run(q.String(), rapid.MakeCheck(func(t *rapid.T) {
 			rapid.SyncTest(t, func(t *rapid.T) {
 				r := newRace(t, q)
@@ -26,7 +28,7 @@ func TestWriterAgainstRecoverers(t *testing.T) {
 					r.author.append(rapid.IntRange(1, 4).Draw(t, "entries"))
 				}
 				r.holdEverything()
-				for range 120 {
+				for range 200 {
 					r.step(t)
 					synctest.Wait()
 				}
@@ -43,15 +45,15 @@ type race struct {
 	author *author
 	actors sync.WaitGroup
 
-	recoverers int
-	ends       []End
+	recoverers, menders int
+	ends                []End
 }
 
 func newRace(t *rapid.T, q Quorums) *race {
 	opts := Options{RecoveryBytes: rapid.SampledFrom([]int{1, 3 * payloadSize, 0}).Draw(t, "recovery bytes")}
-	r := &race{world: newWorld(t, q.Ensemble, opts)}
+	r := &race{world: newWorld(t, q.Ensemble+roll(t, 4), opts)}
 	r.ledger = r.create(q)
-	r.author = newAuthor(t, r.ledger)
+	r.author = r.newAuthor(r.ledger)
 	return r
 }
 
@@ -76,15 +78,20 @@ func roll(t *rapid.T, n int) int {
 
 func (r *race) step(t *rapid.T) {
 	switch n := roll(t, 100); {
-	case n < 70:
+	case n < 64:
 		r.moveCall(t)
+	case n < 67:
+		r.fleet.set(bookieID(roll(t, len(r.bookies))), Condition(roll(t, 2)))
+	case n < 70 && r.menders < 4:
+		r.menders++
+		r.actors.Go(func() { _, _ = r.client.Mend(r.ctx, r.ledger.ID(), unpaced) })
 	case n < 82:
 		r.moveCommit(t)
 	case n < 89 && !r.author.sealed && r.author.appended < 16:
 		r.author.append(1 + roll(t, 3))
 	case n >= 89 && n < 95:
 		time.Sleep(time.Second)
-	case n >= 95 && n < 99 && r.recoverers < 3:
+	case n >= 95 && n < 99 && r.recoverers < 3 && roll(t, 2) == 0:
 		r.recoverers++
 		r.actors.Go(func() { r.learn(r.client.Recover(r.ctx, r.ledger.ID())) })
 	case n == 99 && roll(t, 3) == 0:
@@ -107,9 +114,9 @@ func (r *race) moveCall(t *rapid.T) {
 		return
 	}
 	switch n := roll(t, 20); {
-	case n < 16:
+	case n < 15:
 		call.Release()
-	case n < 19:
+	case n < 18:
 		call.Apply()
 	default:
 		call.Fail(bookiewire.ErrUnavailable)
@@ -160,19 +167,40 @@ func (r *race) check(q Quorums) {
 			r.t.Fatalf("someone learned the end %+v, but it is %+v", learned, end)
 		}
 	}
-	copies := map[int64]int{}
-	for position, b := range r.bookies {
-		for _, e := range b.Entries(l.ID()) {
-			if (position+q.Ensemble-int(e.ID)%q.Ensemble)%q.Ensemble >= q.Write {
-				r.t.Fatalf("entry %d is on bookie %d, outside its write set", e.ID, position)
-			}
-			copies[e.ID]++
+	rec, err := r.client.load(r.ctx, l.ID())
+	must(r.t, err)
+	r.checkCopies(rec, q.Ack)
+	for i := range r.bookies {
+		r.fleet.set(bookieID(i), Healthy)
+	}
+	left, err := r.client.Mend(r.ctx, l.ID(), unpaced)
+	if must(r.t, err); !left.Sound() {
+		r.t.Fatalf("a repair left %+v", left)
+	}
+	must(r.t, r.client.ClearRepairLocks(r.ctx))
+	for i, b := range r.bookies {
+		d, err := r.client.Disposable(r.ctx, bookieID(i), b.Ledgers())
+		if must(r.t, err); len(d.Surplus) > 0 {
+			b.Drop(l.ID())
 		}
 	}
-	for id := range end.LastEntry + 1 {
-		if copies[id] < q.Ack {
-			r.t.Fatalf("entry %d has %d copies", id, copies[id])
-		}
-	}
+	r.checkCopies(rec, q.Write)
 	r.readAll(l, end.LastEntry, 45)
+	r.readAll(r.ledger, r.author.confirmed, 45)
+}
+
+func (r *race) checkCopies(rec record, want int) {
+	copies := map[int64]int{}
+	for i, b := range r.bookies {
+		for _, e := range b.Entries(r.ledger.ID()) {
+			if slices.Contains(rec.writeSet(e.ID), bookieID(i)) {
+				copies[e.ID]++
+			}
+		}
+	}
+	for id := range rec.end.LastEntry + 1 {
+		if copies[id] < want {
+			r.t.Fatalf("entry %d has %d copies on %v, and should have %d", id, copies[id], rec.writeSet(id), want)
+		}
+	}
 }

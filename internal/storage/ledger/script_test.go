@@ -28,6 +28,8 @@ import (
 //	hold | hold-replies | fail | release  B,... [KIND...]
 //	deliver | reject  B,... KIND [N] answer the Nth held call, from 0
 //	corrupt | lose  B,... ENTRY
+//	limbo | drop | full  B,...       lose all, knowingly; drop a surplus copy; refuse adds
+//	store-down; store-up
 //	commits FATE...                  ok, drop, lose-reply or late, for the next commits
 //	hold-commits; commit N           let the Nth held commit go, from 0
 //	fragment FIRST B,...; store B,... ENTRY LAC    what another writer left behind
@@ -70,7 +72,7 @@ func newScript(t *testing.T, args []datadriven.CmdArg) *script {
 	s := &script{world: newWorld(t, bookies, Options{})}
 	s.ledger = s.create(q)
 	s.handles = map[string]*Ledger{"writer": s.ledger}
-	s.author = newAuthor(t, s.ledger)
+	s.author = s.newAuthor(s.ledger)
 	s.author.report = func(event string) { s.say("writer: %s", event) }
 	return s
 }
@@ -107,7 +109,7 @@ func (s *script) play(steps string) string {
 	var out strings.Builder
 	for line := range strings.Lines(steps) {
 		words := strings.Fields(line)
-		if !s.clientStep(words[0], words[1:]) && !s.storeStep(words[0], words[1:]) {
+		if !s.clientStep(words[0], words[1:]) && !s.storeStep(words[0], words[1:]) && !s.repairStep(words[0], words[1:]) {
 			for _, i := range s.indexes(words[1]) {
 				s.bookieStep(s.bookies[i], words[0], words[2:])
 				synctest.Wait()
@@ -139,6 +141,12 @@ func (s *script) clientStep(verb string, args []string) bool {
 		l, err := s.client.Open(s.ctx, s.ledger.ID())
 		s.outcome(args[0], l, err)
 	case "read":
+		start := time.Now()
+		defer func() {
+			if took := time.Since(start); took > 0 {
+				s.say("after %v", took)
+			}
+		}()
 		entries, err := s.handle(args[0]).Read(s.ctx, s.number(args, 1, 0), s.number(args, 2, 0), int(s.number(args, 3, 1000)))
 		if err != nil {
 			s.say("%s", describe(err))
@@ -170,6 +178,10 @@ func (s *script) storeStep(verb string, args []string) bool {
 			faults = append(faults, fates[name])
 		}
 		s.failCommits(faults...)
+	case "store-down":
+		s.store.SetFault(func(memstore.Call) memstore.Fault { return memstore.Fault{Drop: true} })
+	case "store-up":
+		s.store.SetFault(nil)
 	case "hold-commits":
 		s.holdCommits()
 	case "commit":
@@ -205,6 +217,12 @@ func (s *script) bookieStep(b *ledgertest.Bookie, verb string, args []string) {
 		s.heldCall(b, args).Release()
 	case "reject":
 		s.heldCall(b, args).Fail(bookiewire.ErrUnavailable)
+	case "full":
+		b.Fail(bookiewire.ErrFull, ledgertest.Add)
+	case "limbo":
+		b.Limbo(s.ledger.ID())
+	case "drop":
+		b.Drop(s.ledger.ID())
 	case "corrupt":
 		b.Corrupt(s.ledger.ID(), s.number(args, 0, 0))
 	case "lose":
@@ -255,7 +273,7 @@ func (s *script) sayBookies() {
 }
 
 func (s *script) record() record {
-	rec, _, err := s.client.load(s.ctx, s.ledger.ID())
+	rec, err := s.client.load(s.ctx, s.ledger.ID())
 	must(s.t, err)
 	return rec
 }
@@ -289,6 +307,6 @@ func (s *script) indexes(names string) (indexes []int) {
 }
 
 func kinds(words []string) []ledgertest.Kind {
-	all := []ledgertest.Kind{ledgertest.Add, ledgertest.Read, ledgertest.Fence, ledgertest.Delete}
+	all := []ledgertest.Kind{ledgertest.Add, ledgertest.Read, ledgertest.Fence, ledgertest.Delete, ledgertest.List}
 	return slices.DeleteFunc(all, func(k ledgertest.Kind) bool { return !slices.Contains(words, k.String()) })
 }

@@ -14,6 +14,7 @@ import (
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/memstore"
 	"geminga/internal/base/wire/bookiewire"
+	"geminga/internal/storage/ledger/ledgertest"
 )
 
 // tester is what testing.T and rapid.T have in common.
@@ -55,7 +56,8 @@ type world struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	store   *memstore.Store
-	bookies cluster
+	fleet   *cluster
+	bookies []*ledgertest.Bookie
 	client  *Client
 
 	mu      sync.Mutex // Also guards what the types that embed a world collect.
@@ -63,10 +65,11 @@ type world struct {
 }
 
 func newWorld(t tester, bookies int, opts Options) *world {
-	w := &world{t: t, store: memstore.New(), bookies: newCluster(bookies)}
+	w := &world{t: t, store: memstore.New(), fleet: newCluster(bookies)}
+	w.bookies = w.fleet.members
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	opts.Logger = quiet
-	w.client = NewClient(w.store, w.bookies, opts)
+	w.client = NewClient(w.store, w.fleet, opts)
 	synctest.Wait()
 	return w
 }
@@ -79,7 +82,7 @@ func (w *world) close() {
 
 func (w *world) create(q Quorums) *Ledger {
 	w.t.Helper()
-	l, err := w.client.Create(w.ctx, CreateRequest{Quorums: q})
+	l, err := w.client.Create(w.ctx, CreateRequest{Quorums: q, Owner: "test"})
 	must(w.t, err)
 	return l
 }
@@ -178,9 +181,9 @@ type author struct {
 	appending, sealed   bool
 }
 
-func newAuthor(t tester, l *Ledger) *author {
-	a := &author{t: t, appended: -1, confirmed: -1, report: func(string) {}}
-	a.do(func() { a.writer = l.Writer(&a.loop, a) })
+func (w *world) newAuthor(l *Ledger) *author {
+	a := &author{t: w.t, appended: -1, confirmed: -1, report: func(string) {}}
+	a.do(func() { a.writer = l.Writer(w.ctx, &a.loop, a) })
 	return a
 }
 
@@ -240,11 +243,14 @@ func describe(err error) string {
 		name string
 	}{
 		{ErrFenced, "fenced"}, {ErrNotFound, "not found"}, {ErrDamaged, "damaged"}, {ErrOutOfRange, "out of range"},
-		{meta.ErrUnavailable, "metadata unavailable"}, {bookiewire.ErrUnavailable, "bookie unavailable"},
+		{bookiewire.ErrFull, "full"}, {meta.ErrUnavailable, "metadata unavailable"}, {bookiewire.ErrUnavailable, "bookie unavailable"},
 		{context.DeadlineExceeded, "timeout"},
 	}
 	if !strings.Contains(err.Error(), "ledger 1") {
 		return "error that does not name the ledger: " + err.Error()
+	}
+	if lost, ok := errors.AsType[*LostError](err); ok {
+		return fmt.Sprintf("%d to %d are lost", lost.First, lost.Through)
 	}
 	for _, kind := range kinds {
 		if errors.Is(err, kind.err) {

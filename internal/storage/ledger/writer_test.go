@@ -26,12 +26,12 @@ func TestOnlyTheCreatorWritesAndOnlyOnce(t *testing.T) {
 		l := w.create(single)
 		opened, err := w.client.Open(w.ctx, l.ID())
 		must(t, err)
-		wantPanic(t, "a writer on an opened handle", func() { opened.Writer(new(loop.Loop), nil) })
+		wantPanic(t, "a writer on an opened handle", func() { opened.Writer(w.ctx, new(loop.Loop), nil) })
 		if opened.Close(w.ctx, emptyEnd()) == nil {
 			t.Error("a reader closed the ledger")
 		}
-		a := newAuthor(t, l)
-		wantPanic(t, "a second writer", func() { l.Writer(new(loop.Loop), nil) })
+		a := w.newAuthor(l)
+		wantPanic(t, "a second writer", func() { l.Writer(w.ctx, new(loop.Loop), nil) })
 		a.seal()
 		a.do(func() { wantPanic(t, "an append after the seal", func() { a.writer.Append([][]byte{nil}) }) })
 	})
@@ -47,7 +47,7 @@ func TestALedgerWithoutAWriterClosesEmpty(t *testing.T) {
 		if !l.Closed() || l.End() != emptyEnd() {
 			t.Errorf("closed %t at %+v", l.Closed(), l.End())
 		}
-		wantPanic(t, "a writer on a closed ledger", func() { l.Writer(new(loop.Loop), nil) })
+		wantPanic(t, "a writer on a closed ledger", func() { l.Writer(w.ctx, new(loop.Loop), nil) })
 	})
 }
 
@@ -55,7 +55,7 @@ func TestAppendSendsEachBookieOneAdd(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		l, err := w.client.Create(w.ctx, CreateRequest{Quorums: Quorums{3, 2, 2}, Reserve: true})
 		must(t, err)
-		a := newAuthor(t, l)
+		a := w.newAuthor(l)
 		a.append(2)
 		for _, b := range w.bookies {
 			b.Hold(ledgertest.Add)
@@ -78,7 +78,7 @@ func TestAppendSendsEachBookieOneAdd(t *testing.T) {
 
 // instantBookies acknowledge every add, and keep nothing.
 type instantBookies struct {
-	cluster
+	*cluster
 	bookie instantBookie
 }
 
@@ -111,7 +111,7 @@ func newRoundTrip(tb testing.TB, q Quorums, entries, size int) func() {
 	l, err := client.Create(tb.Context(), CreateRequest{Quorums: q})
 	must(tb, err)
 	r := &roundTrip{last: -1, done: make(chan error, 1)}
-	writer, payloads := l.Writer(&r.loop, r), slices.Repeat([][]byte{make([]byte, size)}, entries)
+	writer, payloads := l.Writer(tb.Context(), &r.loop, r), slices.Repeat([][]byte{make([]byte, size)}, entries)
 	event := func() {
 		r.last += int64(entries)
 		writer.Append(payloads)

@@ -28,6 +28,7 @@ type storedLedger struct {
 	lac     int64
 	fenced  bool
 	deleted bool
+	limbo   bool
 }
 
 // NewBookie returns an empty bookie.
@@ -144,6 +145,21 @@ func (b *Bookie) Lose(ledger, entry int64) {
 	delete(b.ledger(ledger).entries, entry)
 }
 
+// Limbo forgets all of a ledger, fence included, and knows that it has.
+func (b *Bookie) Limbo(ledger int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.ledgers, ledger)
+	b.ledger(ledger).limbo = true
+}
+
+// Drop forgets a ledger's entries, as a bookie does with a surplus copy.
+func (b *Bookie) Drop(ledger int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	clear(b.ledger(ledger).entries)
+}
+
 // The methods below need b.mu.
 
 func (b *Bookie) ledger(id int64) *storedLedger {
@@ -161,6 +177,9 @@ func (b *Bookie) add(req bookiewire.Add) error {
 	if l.deleted || l.fenced && !req.Recovery {
 		return bookiewire.ErrFenced
 	}
+	if l.limbo && !req.Recovery {
+		return bookiewire.ErrDamaged
+	}
 	for _, e := range req.Entries {
 		if !e.Intact() {
 			return fmt.Errorf("entry %d: %w", e.ID, bookiewire.ErrDamaged)
@@ -176,7 +195,9 @@ func (b *Bookie) add(req bookiewire.Add) error {
 func (b *Bookie) read(req bookiewire.Read) ([]bookiewire.Entry, error) {
 	l := b.ledger(req.Ledger)
 	l.fenced = l.fenced || req.Fence
-	if _, ok := l.entries[req.First]; !ok {
+	if _, ok := l.entries[req.First]; !ok && l.limbo {
+		return nil, bookiewire.ErrDamaged
+	} else if !ok {
 		return nil, bookiewire.ErrAbsent
 	}
 	entries, size := l.between(req.First, req.Last), 0
