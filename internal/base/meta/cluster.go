@@ -10,7 +10,8 @@ import (
 	"geminga/internal/base/meta/metapb"
 )
 
-const clusterKey = "cluster"
+// ClusterKey holds the cluster's id. Its value never changes.
+const ClusterKey = "cluster"
 
 // ClusterID tells one cluster's metadata from another's, so that a disk is
 // never judged by records that do not describe it.
@@ -22,7 +23,7 @@ func (id ClusterID) String() string { return hex.EncodeToString(id[:]) }
 // EnsureCluster returns the cluster's id, and creates it in a store that has
 // none. Nodes that race all get the same one.
 func EnsureCluster(ctx context.Context, store Store) (ClusterID, error) {
-	kv, err := store.Get(ctx, clusterKey)
+	kv, err := store.Get(ctx, ClusterKey)
 	if err != nil {
 		return ClusterID{}, fmt.Errorf("read the cluster id: %w", err)
 	}
@@ -46,10 +47,10 @@ func createCluster(ctx context.Context, store Store) (KV, error) {
 	var id ClusterID
 	_, _ = rand.Read(id[:]) // It never fails.
 	_, commitErr := store.Commit(ctx, Txn{
-		If:   []Cond{Absent(clusterKey)},
-		Then: []Op{Put(clusterKey, Encode(&metapb.Cluster{Id: id[:]}))},
+		If:   []Cond{Absent(ClusterKey)},
+		Then: []Op{Put(ClusterKey, Encode(&metapb.Cluster{Id: id[:]}))},
 	})
-	kv, err := store.Get(ctx, clusterKey)
+	kv, err := store.Get(ctx, ClusterKey)
 	if kv.Exists() {
 		return kv, nil
 	}

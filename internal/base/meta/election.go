@@ -67,10 +67,11 @@ func Campaign(ctx context.Context, backend Backend, key, name string, opts Sessi
 		changed := c.cache.Changed()
 		var again <-chan time.Time
 		if revision, open := c.opening(); open {
-			if err := c.stand(ctx, revision, lead); errors.Is(err, errLeadReturned) {
-				changed = nil
+			if err := c.stand(ctx, revision, lead); err != nil {
+				c.log.Debug("not elected", "error", err)
 			}
-			again = time.After(c.ttl / 10)
+			// Our own writes change the key, so only a pause keeps this from spinning.
+			changed, again = nil, time.After(c.ttl/10)
 		}
 		select {
 		case <-changed:
@@ -108,7 +109,7 @@ func (c *candidate) opening() (Revision, bool) {
 	return holder.Revision, !holder.Exists() || own || namesake && !c.hasLed
 }
 
-// stand tries to win one term and serves it. It returns why it is not the leader.
+// stand tries to win one term and serves it.
 func (c *candidate) stand(ctx context.Context, replace Revision, lead func(context.Context, Term)) error {
 	asked := time.Now()
 	lease, err := c.backend.Grant(ctx, c.ttl)
@@ -138,7 +139,7 @@ func (c *candidate) stand(ctx context.Context, replace Revision, lead func(conte
 	if ctx.Err() == nil {
 		c.log.Info("no longer the leader", "reason", context.Cause(leading))
 	}
-	return context.Cause(leading)
+	return nil
 }
 
 // keepLease returns once the lease may have run out. It counts from when each

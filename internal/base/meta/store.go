@@ -1,5 +1,5 @@
 // Package meta is the cluster's metadata store: keys, revisions, transactions,
-// watched caches and sessions. Each record's type belongs to its owner.
+// watched caches, sessions and elections. Each record's type belongs to its owner.
 //
 // Keys are relative to the cluster's prefix and have no leading slash, as in
 // "ledgers/000000000000002a".

@@ -1,11 +1,15 @@
 package etcdstore
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
+	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
@@ -19,20 +23,42 @@ var ErrLocked = errors.New("metadata directory is in use")
 const (
 	lockFile = "lock"
 	// creatingFile exists from before etcd first writes until it is first ready.
-	// etcd cannot restart from some of the states in between. No caller has
-	// written by then, so the file is proof that starting afresh loses nothing.
+	// etcd cannot restart from some of the states in between. No caller has written
+	// by then, and a joining member has no vote, so starting afresh loses nothing.
+	// It lists the client addresses of a cluster that is being joined, one a line.
 	creatingFile = "creating"
+	// recoveredFile is a snapshot that is to replace the member. It exists from
+	// when Recover succeeds until the new member is in place.
+	recoveredFile = "recovered.db"
+	// workDir holds only what can be made again.
+	workDir = "work"
+	// keptPrefix starts the name of a directory that has a replaced member.
+	keptPrefix = "before-recovery-"
 )
 
 // dataDir is a member's directory, locked for this process.
 type dataDir struct {
-	path     string
-	lock     *fileutil.LockedFile
-	creating bool
+	path      string
+	lock      *fileutil.LockedFile
+	creating  bool
+	joining   []string // From creatingFile.
+	recovered bool
 }
 
-// openDataDir takes the lock, which etcd alone would wait on for ever.
+// openDataDir locks a directory and readies it for a start.
 func openDataDir(path string) (*dataDir, error) {
+	d, err := lockDataDir(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.prepare(); err != nil {
+		return nil, errors.Join(err, d.close())
+	}
+	return d, nil
+}
+
+// lockDataDir takes the lock, which etcd alone would wait on for ever.
+func lockDataDir(path string) (*dataDir, error) {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, unwritable(path, err)
 	}
@@ -43,25 +69,109 @@ func openDataDir(path string) (*dataDir, error) {
 	if err != nil {
 		return nil, unwritable(path, err)
 	}
-	d := &dataDir{path: path, lock: lock}
-	if err := d.prepare(); err != nil {
-		return nil, errors.Join(err, d.close())
+	return &dataDir{path: path, lock: lock}, nil
+}
+
+func (d *dataDir) inspect() (used, interrupted, recovered bool, _ error) {
+	used, memberErr := exists(datadir.ToMemberDir(d.path))
+	interrupted, markerErr := exists(filepath.Join(d.path, creatingFile))
+	recovered, snapshotErr := exists(filepath.Join(d.path, recoveredFile))
+	if err := cmp.Or(memberErr, markerErr, snapshotErr); err != nil {
+		return false, false, false, unwritable(d.path, err)
 	}
-	return d, nil
+	return used, interrupted, recovered, nil
 }
 
 func (d *dataDir) prepare() error {
-	marker, member := filepath.Join(d.path, creatingFile), datadir.ToMemberDir(d.path)
-	interrupted, markerErr := exists(marker)
-	used, memberErr := exists(member)
-	if err := errors.Join(markerErr, memberErr); err != nil {
-		return unwritable(d.path, err)
-	}
-	if used && !interrupted {
+	used, interrupted, recovered, err := d.inspect()
+	switch {
+	case err != nil:
+		return err
+	case recovered:
+		d.recovered = true
+		_, err := d.setMemberAside()
+		return err
+	case used && !interrupted:
 		return d.checkLog()
 	}
 	d.creating = true
-	if err := errors.Join(os.WriteFile(marker, nil, 0o600), os.RemoveAll(member), syncDirs(d.path)); err != nil {
+	marker := filepath.Join(d.path, creatingFile)
+	var content []byte
+	if interrupted {
+		content, err = os.ReadFile(marker)
+	} else {
+		err = os.WriteFile(marker, nil, 0o600)
+	}
+	d.joining = addressesOf(strings.Fields(string(content)))
+	if err := errors.Join(err, os.RemoveAll(datadir.ToMemberDir(d.path)), syncDirs(d.path)); err != nil {
+		return unwritable(d.path, err)
+	}
+	return nil
+}
+
+// rememberCluster keeps a later start from founding a cluster of its own.
+func (d *dataDir) rememberCluster(addresses []string) error {
+	marker := filepath.Join(d.path, creatingFile)
+	err := writeSynced(marker+".new", func(w io.Writer) error {
+		_, err := fmt.Fprintln(w, strings.Join(addresses, "\n"))
+		return err
+	})
+	if err == nil {
+		err = errors.Join(os.Rename(marker+".new", marker), syncDirs(d.path))
+	}
+	if err != nil {
+		return unwritable(d.path, err)
+	}
+	d.joining = addresses
+	return nil
+}
+
+func (d *dataDir) emptyWorkDir() (string, error) {
+	work := filepath.Join(d.path, workDir)
+	if err := errors.Join(os.RemoveAll(work), os.Mkdir(work, 0o700)); err != nil {
+		return "", unwritable(d.path, err)
+	}
+	return work, nil
+}
+
+// commitRecovery puts a snapshot in the member's place, and says where that went.
+func (d *dataDir) commitRecovery(snapshot string) (keptIn string, _ error) {
+	err := os.Rename(snapshot, filepath.Join(d.path, recoveredFile))
+	if err = errors.Join(err, syncDirs(d.path, filepath.Dir(filepath.Clean(d.path)))); err != nil {
+		return "", unwritable(d.path, err)
+	}
+	return d.setMemberAside()
+}
+
+func (d *dataDir) setMemberAside() (keptIn string, _ error) {
+	member := datadir.ToMemberDir(d.path)
+	used, err := exists(member)
+	if used {
+		if keptIn, err = os.MkdirTemp(d.path, keptPrefix+time.Now().UTC().Format("20060102-150405-")); err == nil {
+			err = errors.Join(os.Rename(member, datadir.ToMemberDir(keptIn)), syncDirs(keptIn))
+		}
+	}
+	if err == nil {
+		err = errors.Join(os.RemoveAll(filepath.Join(d.path, creatingFile)), syncDirs(d.path))
+	}
+	if err != nil {
+		return "", unwritable(d.path, err)
+	}
+	return keptIn, nil
+}
+
+// finishRecovery moves the member in the work directory into place. It comes
+// before any client's write, so a crash in it only makes the next start begin again.
+func (d *dataDir) finishRecovery() error {
+	work := filepath.Join(d.path, workDir)
+	err := syncDirs(datadir.ToSnapDir(work), datadir.ToWALDir(work), datadir.ToMemberDir(work))
+	if err == nil {
+		err = errors.Join(os.Rename(datadir.ToMemberDir(work), datadir.ToMemberDir(d.path)), syncDirs(d.path))
+	}
+	if err == nil {
+		err = errors.Join(os.Remove(filepath.Join(d.path, recoveredFile)), os.RemoveAll(work), syncDirs(d.path))
+	}
+	if err != nil {
 		return unwritable(d.path, err)
 	}
 	return nil
@@ -92,6 +202,7 @@ func (d *dataDir) finishCreating() error {
 	if err != nil {
 		return unwritable(d.path, err)
 	}
+	d.creating = false
 	return nil
 }
 
@@ -103,6 +214,14 @@ func exists(path string) (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
+}
+
+func writeSynced(path string, write func(io.Writer) error) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(write(file), file.Sync(), file.Close())
 }
 
 func syncDirs(paths ...string) error {

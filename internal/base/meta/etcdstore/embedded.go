@@ -2,19 +2,24 @@ package etcdstore
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/url"
+	"strings"
 	"sync"
 	"time"
 
+	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/raft/v3/raftpb"
+
+	"geminga/internal/base/meta"
 )
 
 // A start reads every log file that is kept, so their size bounds its time.
@@ -25,24 +30,33 @@ func init() { wal.SegmentSizeBytes = 4 << 20 }
 type EmbeddedOptions struct {
 	// Dir holds the member's data, and nothing else. It is created if need be.
 	Dir string
+	// Cluster is nil for a lone member that listens on no port.
+	Cluster *ClusterOptions
 	// Store configures the store on the member.
 	Store Options
 	// Logger may be nil.
 	Logger *slog.Logger
+	// OnRestored is called by the first start after Recover, before anyone else can
+	// use the store. If it fails or is cut short, its writes are dropped and the
+	// next start calls it again. It must not keep the store. It may be nil.
+	OnRestored func(context.Context, meta.Store) error
 	// OnFailure is called at most once, on a goroutine of its own, if the member
-	// dies after it has started, as it does when its disk fails or fills. Only a
-	// new process can open the directory again. It may be nil.
+	// ends after it has started: with ErrRemoved, or because its disk failed or
+	// filled, after which only a new process can open the directory. It may be nil.
 	OnFailure func(error)
 }
 
-// Embedded is a Store on a one-member etcd in this process. It listens on no
-// port, and a write is synced before it is confirmed.
+// Embedded is a Store on an etcd member in this process, which it calls in
+// memory. A write is synced on a majority of the members before it is confirmed.
 type Embedded struct {
 	*Store
 
-	log  *slog.Logger
-	dir  *dataDir
-	etcd *embed.Etcd
+	opts  EmbeddedOptions
+	log   *slog.Logger
+	seat  *seat  // Nil without ClusterOptions.
+	ports *ports // Likewise.
+	dir   *dataDir
+	etcd  *embed.Etcd
 
 	// life ends when the member dies. Its goroutines are then stuck where they
 	// were, perhaps holding locks, so nothing may wait for them.
@@ -50,61 +64,110 @@ type Embedded struct {
 	die  context.CancelCauseFunc
 
 	stopTending context.CancelFunc
-	tended      chan struct{}
+	tending     sync.WaitGroup
+	failure     sync.Once
 	close       func() error
 }
 
-// StartEmbedded returns once the member serves requests. ctx bounds only the
-// start.
+func newEmbedded(opts EmbeddedOptions) *Embedded {
+	opts.Store = opts.Store.withDefaults()
+	e := &Embedded{opts: opts, log: orDiscard(opts.Logger)}
+	e.life, e.die = context.WithCancelCause(context.Background())
+	return e
+}
+
+// StartEmbedded returns once the member is a voter that serves requests. In a
+// cluster that takes a quorum: it waits, and logs why. ctx bounds only the start.
 func StartEmbedded(ctx context.Context, opts EmbeddedOptions) (*Embedded, error) {
 	if opts.Dir == "" {
 		return nil, errors.New("the metadata directory is not set")
 	}
-	if opts.Logger == nil {
-		opts.Logger = slog.New(slog.DiscardHandler)
+	e := newEmbedded(opts)
+	var err error
+	if opts.Cluster != nil {
+		if e.seat, err = newSeat(*opts.Cluster); err != nil {
+			return nil, err
+		}
+		if e.ports, err = bindPorts(e.seat, e.opts.Store.Prefix, e.log); err != nil {
+			return nil, err
+		}
+		context.AfterFunc(e.life, e.closePorts)
 	}
-	dir, err := openDataDir(opts.Dir)
-	if err != nil {
+	if e.dir, err = openDataDir(opts.Dir); err != nil {
+		e.closePorts()
 		return nil, err
 	}
-	e := &Embedded{log: opts.Logger, dir: dir, tended: make(chan struct{})}
-	e.life, e.die = context.WithCancelCause(context.Background())
-	if err := e.unlessDead(func() error { return e.start(ctx, opts.Store) }); err != nil {
-		if ctx.Err() == nil {
-			err = fmt.Errorf("%w; check the directory's permissions and free space, or restore it from a backup", err)
+	starting, abandon := context.WithCancel(ctx)
+	defer abandon()
+	if err := e.unlessDead(func() error { return e.startOrUndo(starting) }); err != nil {
+		if e.life.Err() != nil {
+			err = withDiskAdvice(err)
 		}
-		return nil, errors.Join(fmt.Errorf("open the metadata in %s: %w", opts.Dir, err), dir.close())
+		return nil, errors.Join(fmt.Errorf("open the metadata in %s: %w", opts.Dir, err), e.dir.close())
 	}
 
 	tending, stop := context.WithCancel(context.Background())
 	e.stopTending = stop
 	e.close = sync.OnceValue(e.stop)
-	go e.tend(tending)
-	if opts.OnFailure != nil {
-		context.AfterFunc(e.life, func() {
-			opts.OnFailure(fmt.Errorf("the metadata store in %s failed: %w", opts.Dir, context.Cause(e.life)))
-		})
-	}
+	e.tending.Go(func() { e.keepCompact(tending) })
+	e.tending.Go(func() { e.watchMembership(tending) })
+	context.AfterFunc(e.life, func() { e.fail(context.Cause(e.life)) })
 	return e, nil
 }
 
-// Close stops the member and unlocks its directory. It may be called again.
+// Close stops the member and unlocks its directory. A leader hands over first.
+// It may be called again.
 func (e *Embedded) Close() error { return e.close() }
 
-func (e *Embedded) start(ctx context.Context, opts Options) error {
-	if e.dir.creating {
-		if err := e.create(ctx); err != nil {
-			return err
+func (e *Embedded) startOrUndo(ctx context.Context) error {
+	err := e.start(ctx)
+	if err != nil {
+		_ = e.shutDown() // The first error is the one to report.
+	}
+	return err
+}
+
+func (e *Embedded) start(ctx context.Context) (err error) {
+	switch {
+	case e.dir.recovered:
+		err = e.restore(ctx)
+	case e.dir.creating && e.seat != nil:
+		err = e.enrol(ctx)
+	case e.dir.creating:
+		err = e.create(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if e.etcd == nil {
+		if err := e.launch(e.config()); err != nil {
+			return withDiskAdvice(err)
 		}
 	}
-	etcd, err := startAndAwait(ctx, e.config())
+	if e.seat != nil {
+		return e.takeSeat(ctx)
+	}
+	if server := e.etcd.Server; wasRemoved(server) || len(server.Cluster().Members()) > 1 {
+		return fmt.Errorf("it belongs to a cluster with the members %s; run it with geminga server, "+
+			"or make it a cluster of one with geminga meta recover", strings.Join(voterNames(server), ", "))
+	}
+	return awaitReady(ctx, e.etcd.Server)
+}
+
+// launch starts the member that will serve.
+func (e *Embedded) launch(cfg *embed.Config) error {
+	etcd, err := embed.StartEtcd(cfg)
 	if err != nil {
 		return err
 	}
 	e.etcd = etcd
-	e.Store = New(v3client.New(etcd.Server), opts)
+	e.Store = New(v3client.New(etcd.Server), e.opts.Store)
 	// A dead member is refused at once, before its locks can trap a caller.
 	context.AfterFunc(e.life, func() { _ = closeClient(e.client) })
+	if e.seat != nil {
+		e.dialer, e.elections = e.seat.dialer, etcd.Server.LeaderChangedNotify
+		e.ports.attach(etcd.Server)
+	}
 	return nil
 }
 
@@ -114,38 +177,91 @@ func (e *Embedded) start(ctx context.Context, opts Options) error {
 func (e *Embedded) create(ctx context.Context) error {
 	cfg := e.config()
 	cfg.SnapshotCount = 1
-	etcd, err := startAndAwait(ctx, cfg)
-	if err != nil {
+	if err := e.runAlone(ctx, cfg, func(*Store) error { return nil }); err != nil {
 		return err
 	}
-	etcd.Close()
 	return e.dir.finishCreating()
 }
 
-func startAndAwait(ctx context.Context, cfg *embed.Config) (*embed.Etcd, error) {
+// runAlone runs a cluster of one, which nobody else can reach, for one use.
+func (e *Embedded) runAlone(ctx context.Context, cfg *embed.Config, use func(*Store) error) error {
 	etcd, err := embed.StartEtcd(cfg)
 	if err != nil {
-		return nil, err
+		return withDiskAdvice(err)
 	}
+	defer etcd.Close()
 	if err := awaitReady(ctx, etcd.Server); err != nil {
-		etcd.Close()
-		return nil, err
+		return err
 	}
-	return etcd, nil
+	store := New(v3client.New(etcd.Server), e.opts.Store)
+	err = use(store)
+	return errors.Join(err, closeClient(store.client))
+}
+
+func withDiskAdvice(err error) error {
+	return fmt.Errorf("%w; check the directory's permissions and free space, or restore it from a backup", err)
+}
+
+// watchMembership notices when the member stops belonging to its cluster.
+func (e *Embedded) watchMembership(ctx context.Context) {
+	var check <-chan time.Time
+	if e.seat != nil {
+		check = time.Tick(lineageInterval)
+	}
+	var err error
+	for err == nil {
+		select {
+		case <-check:
+			err = e.checkLineage(ctx)
+		case <-e.etcd.Server.StoppingNotify():
+			err = e.removedError("it was removed")
+		case <-ctx.Done():
+			return
+		}
+	}
+	_ = closeClient(e.client)
+	e.closePorts()
+	e.fail(err)
+}
+
+func (e *Embedded) fail(err error) {
+	if e.opts.OnFailure != nil {
+		e.failure.Do(func() { go e.opts.OnFailure(fmt.Errorf("the metadata store in %s failed: %w", e.opts.Dir, err)) })
+	}
 }
 
 func (e *Embedded) stop() error {
 	e.stopTending()
 	err := e.unlessDead(func() error {
-		<-e.tended
-		err := closeClient(e.client)
-		e.etcd.Close()
-		return err
+		e.tending.Wait()
+		return e.shutDown()
 	})
 	if e.life.Err() != nil {
 		return err // Goroutines still hold the files, so the lock stays.
 	}
 	return errors.Join(err, e.dir.close())
+}
+
+func (e *Embedded) shutDown() error {
+	if e.etcd == nil {
+		e.closePorts()
+		return nil
+	}
+	err := closeClient(e.client)
+	if e.ports != nil {
+		handOver(e.etcd.Server)
+		e.closePorts()
+		e.etcd.Server.HardStop()
+	}
+	e.etcd.Close()
+	return err
+}
+
+func (e *Embedded) closePorts() {
+	if e.ports != nil {
+		e.ports.closeClientPort()
+		e.ports.closePeerPort()
+	}
 }
 
 func closeClient(client *clientv3.Client) error {
@@ -171,6 +287,7 @@ func (e *Embedded) unlessDead(work func() error) error {
 	}
 }
 
+// config describes a cluster of this one member. etcd never listens by itself.
 func (e *Embedded) config() *embed.Config {
 	cfg := embed.NewConfig()
 	cfg.Name = "standalone"
@@ -180,36 +297,43 @@ func (e *Embedded) config() *embed.Config {
 	// A member must have a peer address, but with no peers nobody dials it.
 	cfg.ListenPeerUrls, cfg.ListenClientUrls, cfg.AdvertiseClientUrls = nil, nil, nil
 	cfg.AdvertisePeerUrls = []url.URL{{Scheme: "http", Host: "127.0.0.1:2380"}}
-	cfg.InitialCluster = cfg.InitialClusterFromName(cfg.Name)
 
 	// Timers are what an idle member costs. It sends no heartbeats, and the log,
 	// not the database, is what makes a write durable.
 	cfg.TickMs, cfg.ElectionMs = 250, 1250
 	cfg.BackendBatchInterval = time.Second
 
-	// With no follower to catch up, a long log only costs memory and start time.
-	// Yet memory must keep more entries than a start replays: raft scans them all
-	// when it stands for election, and panics if the replay has dropped some.
+	// A long log costs memory and start time, and a follower that is far behind
+	// takes a snapshot. Yet memory must keep more entries than a start replays: raft
+	// scans them all when it stands for election, and panics if some were dropped.
 	cfg.SnapshotCount, cfg.SnapshotCatchUpEntries = 2000, 5000
 	cfg.MaxWalFiles = 2
+	// Members join side by side, and one that gave up must not block the next.
+	cfg.MaxLearners = 16
 	cfg.AutoCompactionMode, cfg.AutoCompactionRetention = embed.CompactorModePeriodic, "5m"
+
+	if s := e.seat; s != nil {
+		cfg.Name = s.Name
+		cfg.AdvertisePeerUrls, cfg.AdvertiseClientUrls = []url.URL{s.peerURL}, []url.URL{s.clientURL}
+		cfg.PeerTLSInfo = transport.TLSInfo{TrustedCAFile: s.TLS.CAFile, CertFile: s.TLS.CertFile, KeyFile: s.TLS.KeyFile}
+		// A leader may miss ten heartbeats on a busy machine and keep its place.
+		cfg.TickMs, cfg.ElectionMs = 100, 1000
+		// etcd's own check refuses any change for 5 s after a member connects. A
+		// learner cannot cost a quorum, and RemoveMember makes its own check.
+		cfg.StrictReconfigCheck = false
+	}
+	// The token makes the ids of the cluster and its founder unlike any before.
+	cfg.InitialCluster, cfg.InitialClusterToken = cfg.InitialClusterFromName(cfg.Name), rand.Text()
 	return cfg
 }
 
-// awaitReady tells the member to stand for election now, as a leader tells its
-// successor. Waiting for the election timer would force a choice between a slow
-// start and a busy idle. Raft ignores the message until it has applied its
-// membership, and once it leads.
+// awaitReady waits for a cluster of one to serve.
 func awaitReady(ctx context.Context, server *etcdserver.EtcdServer) error {
-	self := uint64(server.MemberID())
 	retry := time.NewTicker(2 * time.Millisecond)
 	defer retry.Stop()
 	for {
-		if server.Lead() == 0 {
-			campaign := &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self}
-			if err := server.Process(ctx, campaign); err != nil {
-				return err
-			}
+		if err := campaignIfAlone(ctx, server); err != nil {
+			return err
 		}
 		select {
 		case <-server.ReadyNotify():
@@ -221,4 +345,16 @@ func awaitReady(ctx context.Context, server *etcdserver.EtcdServer) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// campaignIfAlone tells a sole voter to stand for election now, as a leader tells
+// its successor. Waiting for the election timer would force a choice between a
+// slow start and a busy idle. Raft ignores the message until it has applied its
+// membership, and once it leads.
+func campaignIfAlone(ctx context.Context, server *etcdserver.EtcdServer) error {
+	if server.Lead() != 0 || !isSoleVoter(server) {
+		return nil
+	}
+	self := uint64(server.MemberID())
+	return server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self})
 }

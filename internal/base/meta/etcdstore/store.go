@@ -1,9 +1,12 @@
-// Package etcdstore keeps metadata in etcd, and can run etcd in this process.
+// Package etcdstore keeps metadata in etcd: one elsewhere (Dial), or a member
+// that runs in this process (StartEmbedded).
 //
 // Invariants:
 //   - Every key lies under the store's prefix, which callers never see.
 //   - Every call returns within the timeout.
 //   - A failed write that may have happened is reported as meta.ErrUnavailable.
+//   - A write is sent again only if it is known to have had no effect.
+//   - A member's id is used with one directory, so no member forgets its votes.
 package etcdstore
 
 import (
@@ -27,6 +30,10 @@ const (
 	DefaultPageSize = 2000
 )
 
+// electionGrace is how long a write that is under way has left, once there is a
+// new leader. One that went to the former leader is never answered.
+const electionGrace = 500 * time.Millisecond
+
 // Options configures a Store. A zero field takes its default.
 type Options struct {
 	// Prefix separates this cluster's keys from all others. It is made to end
@@ -42,12 +49,22 @@ type Options struct {
 type Store struct {
 	client *clientv3.Client
 	opts   Options
+
+	// The rest is unset for a client that the caller made, and for a lone member
+	// with no ports.
+	dialer    *dialer                // Reaches one member.
+	addresses func() []string        // Where members were found, besides what they advertise.
+	elections func() <-chan struct{} // The channel closes when a new leader is known.
 }
 
 var _ meta.Backend = (*Store)(nil)
 
 // New returns a store on a client, which stays the caller's to close.
 func New(client *clientv3.Client, opts Options) *Store {
+	return &Store{client: client, opts: opts.withDefaults()}
+}
+
+func (opts Options) withDefaults() Options {
 	if opts.Prefix == "" {
 		opts.Prefix = DefaultPrefix
 	}
@@ -60,7 +77,7 @@ func New(client *clientv3.Client, opts Options) *Store {
 	if opts.PageSize <= 0 {
 		opts.PageSize = DefaultPageSize
 	}
-	return &Store{client: client, opts: opts}
+	return opts
 }
 
 // Get implements meta.Store.
@@ -92,6 +109,7 @@ func (s *Store) Revision(ctx context.Context) (meta.Revision, error) {
 func (s *Store) List(ctx context.Context, prefix string) ([]meta.KV, meta.Revision, error) {
 	var kvs []meta.KV
 	revision, err := call(ctx, s, func(ctx context.Context) (int64, error) {
+		kvs = nil
 		from := s.opts.Prefix + prefix
 		end := clientv3.GetPrefixRangeEnd(from)
 		var revision int64 // Zero asks for the current one, which later pages repeat.
@@ -109,6 +127,9 @@ func (s *Store) List(ctx context.Context, prefix string) ([]meta.KV, meta.Revisi
 			}
 			if !page.More {
 				return revision, nil
+			}
+			if len(page.Kvs) == 0 {
+				return 0, errors.New("etcd sent an empty page of an unfinished listing")
 			}
 			from = s.opts.Prefix + kvs[len(kvs)-1].Key + "\x00"
 		}
@@ -141,7 +162,7 @@ func (s *Store) CommitLeased(ctx context.Context, lease meta.LeaseID, txn meta.T
 		// etcd may test the conditions of an empty transaction on stale data.
 		ops = append(ops, clientv3.OpGet(s.opts.Prefix, clientv3.WithCountOnly()))
 	}
-	resp, err := call(ctx, s, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+	resp, err := callLeader(ctx, s, func(ctx context.Context) (*clientv3.TxnResponse, error) {
 		return s.client.Txn(ctx).If(conds...).Then(ops...).Commit()
 	})
 	if err != nil {
@@ -155,7 +176,7 @@ func (s *Store) CommitLeased(ctx context.Context, lease meta.LeaseID, txn meta.T
 
 // Grant implements meta.Backend.
 func (s *Store) Grant(ctx context.Context, ttl time.Duration) (meta.LeaseID, error) {
-	resp, err := call(ctx, s, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
+	resp, err := callLeader(ctx, s, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
 		return s.client.Grant(ctx, int64((ttl+time.Second-1)/time.Second))
 	})
 	if err != nil {
@@ -166,7 +187,7 @@ func (s *Store) Grant(ctx context.Context, ttl time.Duration) (meta.LeaseID, err
 
 // Renew implements meta.Backend.
 func (s *Store) Renew(ctx context.Context, lease meta.LeaseID) error {
-	_, err := call(ctx, s, func(ctx context.Context) (*clientv3.LeaseKeepAliveResponse, error) {
+	_, err := callLeader(ctx, s, func(ctx context.Context) (*clientv3.LeaseKeepAliveResponse, error) {
 		return s.client.KeepAliveOnce(ctx, clientv3.LeaseID(lease))
 	})
 	return err
@@ -174,7 +195,7 @@ func (s *Store) Renew(ctx context.Context, lease meta.LeaseID) error {
 
 // Revoke implements meta.Backend.
 func (s *Store) Revoke(ctx context.Context, lease meta.LeaseID) error {
-	_, err := call(ctx, s, func(ctx context.Context) (*clientv3.LeaseRevokeResponse, error) {
+	_, err := callLeader(ctx, s, func(ctx context.Context) (*clientv3.LeaseRevokeResponse, error) {
 		return s.client.Revoke(ctx, clientv3.LeaseID(lease))
 	})
 	if errors.Is(err, meta.ErrLeaseExpired) {
@@ -221,10 +242,47 @@ func call[T any](ctx context.Context, s *Store, request func(context.Context) (T
 	ctx, cancel := context.WithTimeout(ctx, s.opts.Timeout)
 	defer cancel()
 	result, err := request(ctx)
+	// Only a request that wrote nothing ends in this error.
+	for errors.Is(err, rpctypes.ErrLeaderChanged) && ctx.Err() == nil {
+		result, err = request(ctx)
+	}
 	if err != nil {
 		return none, translate(err)
 	}
 	return result, nil
+}
+
+// callLeader is call, for a request that a member passes on to its leader.
+func callLeader[T any](ctx context.Context, s *Store, request func(context.Context) (T, error)) (T, error) {
+	if s.elections == nil {
+		return call(ctx, s, request)
+	}
+	elected := s.elections()
+	attempt, abandon := context.WithCancel(ctx)
+	defer abandon()
+	go func() {
+		defer abandon()
+		select {
+		case <-elected:
+			sleep(attempt, electionGrace)
+		case <-attempt.Done():
+		}
+	}()
+	result, err := call(attempt, s, request)
+	if errors.Is(err, context.Canceled) && attempt.Err() != nil && ctx.Err() == nil {
+		err = translate(errors.New("etcd's leader changed"))
+	}
+	return result, err
+}
+
+// sleep reports whether the whole time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
 }
 
 // translate calls every failure ambiguous unless it is known not to be.
