@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"geminga/test/harness"
 )
@@ -70,8 +71,14 @@ func (u user) start(stdin, name string, args ...string) *command {
 // launch runs "geminga ARGS..." with the given standard input.
 func launch(t *testing.T, stdin string, args ...string) *command {
 	t.Helper()
+	return launchFor(t, harness.Patience, stdin, args...)
+}
+
+// launchFor kills the command after a time, or when the test ends.
+func launchFor(t *testing.T, life time.Duration, stdin string, args ...string) *command {
+	t.Helper()
 	binary := harness.Binary(t)
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), life)
 	t.Cleanup(cancel)
 	c := &command{t: t, cmd: exec.CommandContext(ctx, binary, args...)}
 	c.cmd.Stdin, c.cmd.Stdout, c.cmd.Stderr = strings.NewReader(stdin), &c.stdout, &c.stderr

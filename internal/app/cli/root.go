@@ -78,9 +78,12 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(
 		newStandaloneCommand(),
+		newServerCommand(),
 		newProduceCommand(),
 		newConsumeCommand(),
 		newPerfCommand(),
+		newBookiesCommand(),
+		newMetaCommand(),
 		newVersionCommand(),
 		&cobra.Command{Use: "settings", Short: "The settings that --set and --config take", Long: config.Help()},
 	)

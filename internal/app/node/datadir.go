@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -21,6 +22,12 @@ const (
 	formatPrefix   = "geminga data format "
 	formatVersion  = 1
 	maxFormatSize  = 4096
+	// nodePrefix starts the second line, which names a node of a cluster.
+	// Standalone has none.
+	nodePrefix = "node "
+	// anyNode is the name of a tool that works on any node's directory. In one
+	// that it created, it gives way to the name of the first node to start.
+	anyNode = "*"
 
 	metaDir = "meta"
 )
@@ -63,30 +70,89 @@ func (d dataDir) join(name string) string { return filepath.Join(d.path, name) }
 
 func (d dataDir) bookieDirs() []string { return slices.Concat(d.journal, d.ledgers) }
 
-// open locks the directory, creating it if need be. It changes nothing in a
-// directory that it refuses. holdsMetadata says that etcd will be embedded in it.
-func (d dataDir) open(holdsMetadata bool) (io.Closer, error) {
+// occupant is who means to use a data directory.
+type occupant struct {
+	// name is empty for standalone. Unless insists is set, it gives way to the
+	// name that the directory has.
+	name    string
+	insists bool
+	// founds says that with no metadata here, a new cluster would be founded.
+	founds bool
+}
+
+// open locks the directory, creating it if need be, and returns the name of its
+// node. It changes nothing in a directory that it refuses.
+func (d dataDir) open(t occupant) (name string, release func() error, err error) {
 	if err := d.checkBookieDirs(); err != nil {
-		return nil, err
+		return "", nil, err
 	}
-	if holdsMetadata {
+	if t.founds {
 		if err := d.checkMetadataNotLost(); err != nil {
-			return nil, err
+			// A directory of another kind of node is the better explanation.
+			if owner, readErr := d.owner(); readErr == nil {
+				err = cmp.Or(d.admit(t, owner), err)
+			}
+			return "", nil, err
 		}
 	}
+	before, listErr := d.fs.List(d.path)
 	if err := d.fs.MkdirAll(d.path); err != nil {
-		return nil, d.unusable(err)
+		return "", nil, d.unusable(err)
 	}
+	lock, err := d.lock()
+	if err != nil {
+		return "", nil, err
+	}
+	if name, err = d.checkOrFormat(t); err != nil {
+		return "", nil, errors.Join(err, lock.Close())
+	}
+	return name, func() error {
+		// A first start that came to nothing must not bind the directory to its name.
+		if now, _ := d.fs.List(d.path); len(before) == 0 && slices.Equal(now, []string{formatFile}) && !d.bookieHasFiles() {
+			_ = d.fs.Remove(d.join(formatFile)) // Leaving it loses nothing.
+			if errors.Is(listErr, fs.ErrNotExist) {
+				_ = d.fs.Remove(d.path)
+			}
+		}
+		return lock.Close()
+	}, nil
+}
+
+func (d dataDir) bookieHasFiles() bool {
+	return slices.ContainsFunc(d.bookieDirs(), func(dir string) bool {
+		names, _ := d.fs.List(dir)
+		return len(names) > 0
+	})
+}
+
+// hasMetadata takes a directory that cannot be listed for one in use.
+func (d dataDir) hasMetadata() bool {
+	names, err := d.fs.List(d.join(metaDir))
+	return len(names) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist)
+}
+
+func (d dataDir) lock() (io.Closer, error) {
 	lock, err := d.fs.Lock(d.path)
 	if errors.Is(err, vfs.ErrLocked) {
 		return nil, fmt.Errorf("the data directory %q is locked by another geminga; stop that one, or choose another with --data-dir", d.path)
 	} else if err != nil {
 		return nil, d.unusable(err)
 	}
-	if err := d.checkOrFormat(); err != nil {
-		return nil, errors.Join(err, lock.Close())
-	}
 	return lock, nil
+}
+
+// admit refuses a occupant that is not the directory's owner.
+func (d dataDir) admit(t occupant, owner string) error {
+	switch {
+	case owner == anyNode || t.name == anyNode:
+	case owner == "" && t.name != "":
+		return fmt.Errorf("the data directory %q is that of geminga standalone, which cannot become part of a cluster; choose another with --data-dir", d.path)
+	case owner != "" && t.name == "":
+		return fmt.Errorf("the data directory %q is that of node %s of a cluster; run it with geminga server, or choose another with --data-dir", d.path, owner)
+	case t.insists && owner != t.name:
+		return fmt.Errorf("the data directory %q is that of node %s, not %s; correct --name, or choose another with --data-dir", d.path, owner, t.name)
+	}
+	return nil
 }
 
 // checkBookieDirs finds mistakes in the settings before anything is created.
@@ -113,7 +179,7 @@ func (d dataDir) checkBookieDirs() error {
 // bookie's files, so those never come alone. Directories that cannot be listed
 // are left to whoever opens them.
 func (d dataDir) checkMetadataNotLost() error {
-	if names, err := d.fs.List(d.join(metaDir)); len(names) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if d.hasMetadata() {
 		return nil
 	}
 	for _, dir := range d.bookieDirs() {
@@ -126,59 +192,71 @@ func (d dataDir) checkMetadataNotLost() error {
 	return nil
 }
 
-func (d dataDir) checkOrFormat() error {
+func (d dataDir) checkOrFormat(t occupant) (owner string, err error) {
 	names, err := d.fs.List(d.path)
 	if err != nil {
-		return d.unusable(err)
+		return "", d.unusable(err)
 	}
 	if slices.Contains(names, formatFile) {
-		return d.checkFormat()
+		if owner, err = d.owner(); err != nil {
+			return "", err
+		}
+		if owner != anyNode {
+			return owner, d.admit(t, owner)
+		}
+		names = nil
 	}
 	for _, name := range names {
 		// A bookie's disk may be mounted here before the first start.
 		leadsToBookie := slices.ContainsFunc(d.bookieDirs(), func(dir string) bool { return contains(d.join(name), dir) })
 		if !leadsToBookie && !slices.Contains(clutter, name) {
-			return fmt.Errorf("%q is not a geminga data directory: it holds %q and no %s file; choose an empty or new one with --data-dir",
+			return "", fmt.Errorf("%q is not a geminga data directory: it holds %q and no %s file; choose an empty or new one with --data-dir",
 				d.path, name, formatFile)
 		}
 	}
-	if err := d.writeFormat(); err != nil {
-		return d.unusable(err)
+	if err := d.writeFormat(t.name); err != nil {
+		return "", d.unusable(err)
 	}
-	return nil
+	return t.name, nil
 }
 
-func (d dataDir) checkFormat() error {
-	line, err := d.readFormat()
+// owner checks the format file, and returns the name that it holds.
+func (d dataDir) owner() (string, error) {
+	text, err := d.readFormat()
 	if err != nil {
-		return d.unusable(err)
+		return "", d.unusable(err)
 	}
-	digits, ours := strings.CutPrefix(line, formatPrefix)
+	first, rest, _ := strings.Cut(text, "\n")
+	digits, ours := strings.CutPrefix(strings.TrimSpace(first), formatPrefix)
 	version, err := strconv.Atoi(digits)
-	if !ours || err != nil || version < 1 {
-		return fmt.Errorf("%q is not a geminga data directory, or its %s file is damaged; restore the file, or choose another with --data-dir",
-			d.path, formatFile)
-	}
-	if version > formatVersion {
-		return fmt.Errorf("the data directory %q has format %d, and this geminga reads format %d; run a newer geminga",
+	if ours && version > formatVersion {
+		return "", fmt.Errorf("the data directory %q has format %d, and this geminga reads format %d; run a newer geminga",
 			d.path, version, formatVersion)
 	}
-	return nil
+	name, named := strings.CutPrefix(strings.TrimSpace(rest), nodePrefix)
+	if !ours || err != nil || version < 1 || name != "" && (!named || name != anyNode && !namePattern.MatchString(name)) {
+		return "", fmt.Errorf("%q is not a geminga data directory, or its %s file is damaged; restore the file, or choose another with --data-dir",
+			d.path, formatFile)
+	}
+	return name, nil
 }
 
-// readFormat returns the format file's first line. Opening it for writing
-// finds a read-only directory without changing it.
+// readFormat opens the format file for writing, which finds a read-only
+// directory without changing it.
 func (d dataDir) readFormat() (string, error) {
 	f, err := d.fs.Open(d.join(formatFile), vfs.Write)
 	if err != nil {
 		return "", err
 	}
 	text, err := io.ReadAll(io.NewSectionReader(f, 0, maxFormatSize))
-	line, _, _ := strings.Cut(string(text), "\n")
-	return strings.TrimSpace(line), errors.Join(err, f.Close())
+	return string(text), errors.Join(err, f.Close())
 }
 
-func (d dataDir) writeFormat() error {
+func (d dataDir) writeFormat(name string) error {
+	text := fmt.Appendf(nil, "%s%d\n", formatPrefix, formatVersion)
+	if name != "" {
+		text = fmt.Appendf(text, "%s%s\n", nodePrefix, name)
+	}
 	temp := d.join(formatTempFile)
 	if err := d.fs.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -187,7 +265,7 @@ func (d dataDir) writeFormat() error {
 	if err != nil {
 		return err
 	}
-	if _, err = f.WriteAt(fmt.Appendf(nil, "%s%d\n", formatPrefix, formatVersion), 0); err == nil {
+	if _, err = f.WriteAt(text, 0); err == nil {
 		err = f.Sync()
 	}
 	if err := errors.Join(err, f.Close()); err != nil {

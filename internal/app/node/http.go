@@ -11,6 +11,8 @@ import (
 	"net/http/pprof"
 	"strings"
 	"time"
+
+	"geminga/internal/front/ops"
 )
 
 const (
@@ -24,9 +26,9 @@ const (
 	// drainTimeout lets responses leave at a stop. The broker is closed by then,
 	// so no handler has anything left to wait for.
 	drainTimeout = 250 * time.Millisecond
+	// quorumTimeout is under the second that Kubernetes gives a probe.
+	quorumTimeout = 900 * time.Millisecond
 )
-
-var errNotServing = errors.New("geminga is starting or stopping")
 
 // serveHTTP serves the HTTP port until the returned function is called.
 func (n *Node) serveHTTP(listener net.Listener) (stop func() error) {
@@ -56,18 +58,10 @@ func (n *Node) serveHTTP(listener net.Listener) (stop func() error) {
 	}
 }
 
-func (n *Node) servePulsar(conn net.Conn, alreadyRead []byte) {
-	if f := n.serving.Load(); f != nil {
-		f.pulsar.ServeConn(conn, alreadyRead)
-	} else {
-		_ = conn.Close() // The client connects again.
-	}
-}
-
 func (n *Node) routeHTTP() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", n.serveIndex)
-	mux.HandleFunc("GET /healthz", check(n.alive))
+	mux.HandleFunc("GET /healthz", check(func(context.Context) error { return n.alive() }))
 	mux.HandleFunc("GET /readyz", check(n.ready))
 	metrics := n.metrics.handler()
 	mux.Handle("GET /metrics", metrics)
@@ -81,31 +75,46 @@ func (n *Node) routeHTTP() http.Handler {
 	// The mux cleans paths, which would change the names in an admin request.
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
-		switch f := n.serving.Load(); {
+		switch f, running := n.serving.Load(), n.running.Load(); {
 		case first != "admin" && first != "lookup":
 			mux.ServeHTTP(w, r)
+		case running == nil:
+			ops.Refuse(w, http.StatusServiceUnavailable, n.whyUnready())
+		case strings.HasPrefix(r.URL.Path, ops.Prefix):
+			running.ops.ServeHTTP(w, r)
+		case !n.roles.Has(Broker):
+			ops.Refuse(w, http.StatusNotImplemented, errors.New("this node is not a broker; ask one that has that role"))
 		case f == nil:
-			http.Error(w, errNotServing.Error(), http.StatusServiceUnavailable)
+			ops.Refuse(w, http.StatusServiceUnavailable, n.whyUnready())
 		default:
 			f.admin.ServeHTTP(w, r)
 		}
 	})
 }
 
-// ready does not ask the metadata store, since topics work without it (P6).
-func (n *Node) ready() error {
+// ready asks the metadata store only on a node that has no other job, since
+// topics and bookies work without it (P6).
+func (n *Node) ready(ctx context.Context) error {
 	if err := n.alive(); err != nil {
 		return err
 	}
-	if n.serving.Load() == nil {
-		return errNotServing
+	running := n.running.Load()
+	if running == nil || n.roles.Has(Broker) && n.serving.Load() == nil {
+		return n.whyUnready()
+	}
+	if n.roles == Meta {
+		ctx, cancel := context.WithTimeout(ctx, quorumTimeout)
+		defer cancel()
+		if _, err := running.store.Revision(ctx); err != nil {
+			return fmt.Errorf("this member has no quorum: %w", err)
+		}
 	}
 	return nil
 }
 
-func check(condition func() error) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) {
-		if err := condition(); err != nil {
+func check(condition func(context.Context) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if err := condition(r.Context()); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}

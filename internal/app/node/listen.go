@@ -7,8 +7,56 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"strings"
 	"syscall"
 )
+
+// Addresses says where others reach a node. Those of roles that it lacks are empty.
+type Addresses struct {
+	// Pulsar is pulsar://HOST:PORT, and HTTP is http://HOST:PORT.
+	Pulsar, HTTP string
+	// Meta is etcd://HOST:PORT, with the prefix if there is one.
+	Meta string
+	// MetaPeer and Bookie are HOST:PORT.
+	MetaPeer, Bookie string
+}
+
+// listeners holds nil for the ports of roles that the node lacks.
+type listeners struct{ pulsar, http, meta, metaPeer, bookie net.Listener }
+
+// bindPorts listens until the node stops.
+func (n *Node) bindPorts(ctx context.Context) error {
+	s, l, a := n.opts.Settings, &n.listeners, &n.addresses
+	offers := func(role Roles) bool { return n.roles.Has(role) && !n.standalone() }
+	for _, p := range []struct {
+		wanted         bool
+		port           int
+		protocol, flag string
+		listener       *net.Listener
+		address        *string
+		scheme         string
+	}{
+		{n.roles.Has(Broker), s.PulsarPort, "the Pulsar protocol", "--pulsar-port", &l.pulsar, &a.Pulsar, "pulsar://"},
+		{true, s.HTTPPort, "HTTP", "--http-port", &l.http, &a.HTTP, "http://"},
+		{offers(Meta), s.MetaPort, "metadata clients", "--meta-port", &l.meta, &a.Meta, "etcd://"},
+		{offers(Meta), s.MetaPeerPort, "metadata peers", "--meta-peer-port", &l.metaPeer, &a.MetaPeer, ""},
+		{offers(Bookie), s.BookiePort, "the bookie protocol", "--bookie-port", &l.bookie, &a.Bookie, ""},
+	} {
+		if !p.wanted {
+			continue
+		}
+		listener, err := listen(ctx, s.BindAddress, p.port, p.protocol, p.flag)
+		if err != nil {
+			return err
+		}
+		n.stops.add(func() error { return closeListener(listener) })
+		*p.listener, *p.address = listener, p.scheme+addressOf(s.AdvertisedAddress, listener)
+	}
+	if a.Meta != "" {
+		a.Meta += strings.TrimSuffix(n.metadataURL.Prefix, "/")
+	}
+	return nil
+}
 
 // listen binds a port, and explains a failure in terms of the flag to change.
 func listen(ctx context.Context, host string, port int, protocol, portFlag string) (net.Listener, error) {
@@ -38,9 +86,9 @@ func closeListener(listener net.Listener) error {
 	return nil
 }
 
-// urlOf returns the URL of a listener under the advertised host. Without one,
-// it is a URL that works on this machine.
-func urlOf(scheme, advertised string, listener net.Listener) string {
+// addressOf returns HOST:PORT of a listener under the advertised host. Without
+// one, it is an address that works on this machine.
+func addressOf(advertised string, listener net.Listener) string {
 	addr := listener.Addr().(*net.TCPAddr)
 	host := advertised
 	switch {
@@ -50,7 +98,7 @@ func urlOf(scheme, advertised string, listener net.Listener) string {
 	default:
 		host = addr.IP.String()
 	}
-	return scheme + "://" + net.JoinHostPort(host, strconv.Itoa(addr.Port))
+	return net.JoinHostPort(host, strconv.Itoa(addr.Port))
 }
 
 func isLoopback(listener net.Listener) bool { return listener.Addr().(*net.TCPAddr).IP.IsLoopback() }

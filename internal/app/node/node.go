@@ -1,33 +1,45 @@
 // Package node wires geminga's parts into one process, and starts and stops
-// them in order.
+// them in order. Standalone is a node with every role, whose etcd and bookie
+// listen on no port.
 //
 // Invariants:
 //   - Ports are bound and the data directory is checked before anything is
 //     written, so a refused start touches no data.
 //   - A part starts after all that it calls, and stops before them.
-//   - Nothing on disk records a port, an address or a path, so any of them may
-//     change between runs.
+//   - Nodes may start and stop in any order. One that waits for others answers
+//     on its HTTP port, and says why it is not ready.
+//   - Ports, addresses and paths may change between runs, except the peer address
+//     of a metadata member that has peers.
 //   - A node never ends the process. It reports a fatal failure to its owner.
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"geminga/internal/base/config"
 	"geminga/internal/base/meta"
+	"geminga/internal/base/meta/etcdstore"
 	"geminga/internal/base/vfs"
+	"geminga/internal/front/ops"
 	"geminga/internal/storage/bookie/index"
 )
 
-// Options configures a node. DataDir and Settings are required.
+var (
+	errStarting = errors.New("geminga is starting")
+	errStopping = errors.New("geminga is stopping")
+)
+
+// Options configures a node. Settings is required.
 type Options struct {
+	// Cluster is nil for standalone.
+	Cluster *ClusterOptions
+	// DataDir may be empty on a node that is only a broker.
 	DataDir string
 	// Settings come from config.Load or config.Default.
 	Settings config.Settings
@@ -39,116 +51,148 @@ type Options struct {
 	OnFatal func(error)
 
 	// FS, OpenIndex and Metadata replace the operating system's files, Pebble
-	// and embedded etcd. Those two use real files, so a test that sets FS sets
-	// all three. The node does not close Metadata.
+	// and etcd. Those two use real files, so a test that sets FS sets all three.
+	// The node does not close Metadata.
 	FS        vfs.FS
 	OpenIndex index.Opener
-	Metadata  meta.Backend
+	Metadata  MetadataStore
 }
 
-// Node is a running standalone server: a cluster of one.
+// Node is one process of a cluster, or a standalone server.
 type Node struct {
-	opts               Options
-	log                *slog.Logger
-	dir                dataDir
-	pulsarURL, httpURL string
-	metrics            *metrics
+	opts        Options
+	log         *slog.Logger
+	name        string
+	roles       Roles
+	metadataURL etcdstore.URL
+	dir         dataDir
+	listeners   listeners
+	addresses   Addresses
+	metrics     *metrics
 
-	// serving is set from when the node is ready until it starts to stop.
+	// running is set while the node has its metadata and storage, and serving
+	// while it has a broker. unready says why either is missing.
+	running atomic.Pointer[running]
 	serving atomic.Pointer[fronts]
+	unready atomic.Pointer[error]
 	failure atomic.Pointer[error]
 
-	stops     []func(context.Context) error // In the order of starting.
+	stops     stops
 	closeOnce sync.Once
 	closeErr  error
 }
 
-// Start returns once the node serves clients. ctx bounds only the start.
-func Start(ctx context.Context, opts Options) (*Node, error) {
-	if opts.Logger == nil {
-		opts.Logger = slog.New(slog.DiscardHandler)
-	}
+// running is what a node of any role serves.
+type running struct {
+	store meta.Backend
+	ops   *ops.Server
+}
+
+// Open checks the options, binds the node's ports, locks its directory, and
+// answers health checks. The caller then starts the node, and closes it whether
+// or not that succeeds.
+func Open(ctx context.Context, opts Options) (*Node, error) {
 	if opts.FS == nil {
 		opts.FS = vfs.OS{}
 	}
-	dir, err := newDataDir(opts.FS, opts.DataDir, opts.Settings.JournalDirs, opts.Settings.LedgerDirs)
-	if err != nil {
-		return nil, err
-	}
-	n := &Node{opts: opts, log: opts.Logger, dir: dir, metrics: newMetrics(opts.Settings.ClusterName, opts.Version)}
-	if err := n.start(ctx); err != nil {
-		if closeErr := n.Close(context.WithoutCancel(ctx)); closeErr != nil {
-			n.log.Debug("cannot undo a failed start", "error", closeErr)
-		}
-		return nil, err
+	n := &Node{opts: opts, log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), roles: AllRoles}
+	n.unready.Store(new(errStarting))
+	if err := n.open(ctx); err != nil {
+		return nil, errors.Join(err, n.Close(ctx))
 	}
 	return n, nil
 }
 
-func (n *Node) start(ctx context.Context) error {
+func (n *Node) open(ctx context.Context) (err error) {
 	s := n.opts.Settings
-	pulsarListener, err := n.bindPort(ctx, s.PulsarPort, "the Pulsar protocol", "--pulsar-port")
+	if c := n.opts.Cluster; c != nil {
+		n.roles = c.Roles
+		if n.metadataURL, err = checkCluster(*c, s); err != nil {
+			return err
+		}
+	}
+	if err := n.bindPorts(ctx); err != nil {
+		return err
+	}
+	if err := n.openDataDir(); err != nil {
+		return err
+	}
+	n.metrics = newMetrics(s.ClusterName, n.opts.Version, n.roles)
+	n.stops.add(n.serveHTTP(n.listeners.http))
+	return nil
+}
+
+// openDataDir also settles the node's name.
+func (n *Node) openDataDir() (err error) {
+	c, s := n.opts.Cluster, n.opts.Settings
+	if n.roles == Broker && n.opts.DataDir == "" {
+		n.name = cmp.Or(c.Name, defaultName(s, n.addresses.HTTP))
+		return nil
+	}
+	if !n.roles.Has(Bookie) {
+		s.JournalDirs, s.LedgerDirs = nil, nil
+	}
+	if n.dir, err = newDataDir(n.opts.FS, n.opts.DataDir, s.JournalDirs, s.LedgerDirs); err != nil {
+		return err
+	}
+	who := occupant{founds: n.roles.Has(Meta) && n.opts.Metadata == nil}
+	if c != nil {
+		who.name, who.insists = cmp.Or(c.Name, defaultName(s, n.dir.path)), c.Name != ""
+		who.founds = who.founds && c.Peers == "" && c.Join == ""
+		if c.Peers != "" && !n.dir.hasMetadata() {
+			if who.name, err = nameAmongPeers(*c, s); err != nil {
+				return err
+			}
+		}
+	}
+	name, release, err := n.dir.open(who)
 	if err != nil {
 		return err
 	}
-	httpListener, err := n.bindPort(ctx, s.HTTPPort, "HTTP", "--http-port")
-	if err != nil {
-		return err
-	}
-	n.pulsarURL, n.httpURL = urlOf("pulsar", s.AdvertisedAddress, pulsarListener), urlOf("http", s.AdvertisedAddress, httpListener)
+	n.name = cmp.Or(name, standaloneName)
+	n.stops.add(release)
+	return nil
+}
 
-	lock, err := n.dir.open(n.opts.Metadata == nil)
-	if err != nil {
-		return err
-	}
-	n.onStop(lock.Close)
-
-	// Health checks get answers while a long recovery runs.
-	stopHTTP := n.serveHTTP(httpListener)
-	n.onStop(stopHTTP)
-
+// Start returns once the node is ready, which in a cluster may take other
+// nodes. ctx bounds only the start.
+func (n *Node) Start(ctx context.Context) error {
+	n.warnOfRisks()
 	store, err := n.startMetadata(ctx)
 	if err != nil {
 		return err
 	}
-	ledgers, err := n.startStorage(ctx, store)
+	storage, err := n.startStorage(ctx, store)
 	if err != nil {
 		return err
 	}
-	if err := n.startBroker(ctx, store, ledgers, pulsarListener); err != nil {
-		return err
+	n.running.Store(&running{store: store, ops: ops.New(ops.Options{
+		Store: store, Roster: storage.roster, Repair: storage.monitor, Members: store, Logger: n.log,
+		Standalone: n.standalone(), GuardedMetadata: metadataIsGuarded(n.opts.Settings),
+	})})
+	if !n.roles.Has(Broker) {
+		return nil
 	}
-	if !isLoopback(pulsarListener) {
-		n.log.Warn("there is no authentication: anyone who can reach this address can read, write and delete every topic",
-			"bindAddress", s.BindAddress)
-	}
-	return nil
+	return n.startBroker(ctx, store, storage.ledgers)
 }
 
-// bindPort listens until the node stops.
-func (n *Node) bindPort(ctx context.Context, port int, protocol, portFlag string) (net.Listener, error) {
-	listener, err := listen(ctx, n.opts.Settings.BindAddress, port, protocol, portFlag)
-	if err == nil {
-		n.onStop(func() error { return closeListener(listener) })
-	}
-	return listener, err
-}
-
-func (n *Node) onStop(stop func() error) {
-	n.stops = append(n.stops, func(context.Context) error { return stop() })
-}
-
-// Close stops the node. If ctx ends before every topic is saved, the rest is
-// left to the next start's recovery. It may be called again.
+// Close stops the node, once Start has returned. If ctx ends before every topic
+// is saved, the rest is left to recovery. It may be called again.
 func (n *Node) Close(ctx context.Context) error {
 	n.closeOnce.Do(func() {
-		n.serving.Store(nil)
-		for _, stop := range slices.Backward(n.stops) {
-			n.closeErr = errors.Join(n.closeErr, stop(ctx))
-		}
+		n.setUnready(errStopping)
+		n.running.Store(nil)
+		n.closeErr = n.stops.run(ctx)
 	})
 	return n.closeErr
 }
+
+func (n *Node) standalone() bool { return n.opts.Cluster == nil }
+
+// setUnready returns the reason that it replaces.
+func (n *Node) setUnready(why error) error { return *n.unready.Swap(&why) }
+
+func (n *Node) whyUnready() error { return *n.unready.Load() }
 
 // fail notes the first failure that the node cannot outlive.
 func (n *Node) fail(err error) {
@@ -165,11 +209,11 @@ func (n *Node) alive() error {
 	return nil
 }
 
-// PulsarURL returns pulsar://HOST:PORT.
-func (n *Node) PulsarURL() string { return n.pulsarURL }
+// Name returns what the cluster calls the node.
+func (n *Node) Name() string { return n.name }
 
-// HTTPURL returns http://HOST:PORT.
-func (n *Node) HTTPURL() string { return n.httpURL }
+// Addresses returns where the node listens.
+func (n *Node) Addresses() Addresses { return n.addresses }
 
-// DataDir returns the data directory's absolute path.
+// DataDir returns the data directory's absolute path, or "" if there is none.
 func (n *Node) DataDir() string { return n.dir.path }

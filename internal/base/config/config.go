@@ -17,6 +17,27 @@ import (
 // Unlimited is the retention time or size that keeps data for ever.
 const Unlimited = -1
 
+// LargestMessageSize is the most that maxMessageSize may be.
+const LargestMessageSize = 128 << 20
+
+// Mode is the way in which a node runs. It decides some defaults, and which
+// settings have a use.
+type Mode uint8
+
+// The modes of a node.
+const (
+	Standalone Mode = iota
+	Server
+)
+
+// Secret is a text that logs and formatted output do not show.
+type Secret string
+
+func (Secret) String() string { return "(hidden)" }
+
+// MarshalText hides the secret from encoders, as String does from fmt.
+func (s Secret) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
 // Settings holds every setting, converted to Go's units: sizes are in bytes.
 type Settings struct {
 	ClusterName       string
@@ -27,6 +48,17 @@ type Settings struct {
 	KeepAlive         time.Duration
 	MaxMessageSize    int
 	PublishBufferSize int64
+
+	MetadataURL      string // Empty, or it starts with "etcd:".
+	MetadataCAFile   string
+	MetadataCertFile string
+	MetadataKeyFile  string
+	MetadataUser     string
+	MetadataPassword Secret
+	MetaPort         int
+	MetaPeerPort     int
+	BookiePort       int
+	Rack             string
 
 	AutoCreateTopics        bool
 	AutoCreateTopicType     string
@@ -64,21 +96,31 @@ type Settings struct {
 	ReadCacheSize       int64
 	CompactionThreshold float64
 	DiskUsageThreshold  float64
+	MaxDiskSize         int64 // Or 0 for no limit.
+
+	LostBookieDelay time.Duration
+	AuditInterval   time.Duration
+	OpenLedgerGrace time.Duration
+	RepairRate      int64 // Bytes a second.
+	RepairWorkers   int
+	SweepInterval   time.Duration
+	ScrubInterval   time.Duration
+	ScrubRate       int64 // Bytes a second.
 
 	LogLevel  slog.Level
 	Profiling bool
 }
 
 // Default returns the settings of a node that was given none.
-func Default() Settings {
+func Default(mode Mode) Settings {
 	var s Settings
 	for _, def := range settings() {
-		if err := def.value.set(&s, def.fallback); err != nil {
+		if err := def.value.set(&s, def.fallbackIn(mode)); err != nil {
 			panic("config: default of " + def.name + ": " + err.Error())
 		}
 	}
 	return s
 }
 
-// DefaultText returns a setting's default as a user would write it.
+// DefaultText returns a setting's default, which no mode changes, as a user would write it.
 func DefaultText(name string) string { return byKey[fold(name)].fallback }

@@ -1,7 +1,9 @@
 package config
 
 import (
+	"encoding/json"
 	"flag"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -38,7 +40,7 @@ func file(t *testing.T, text string) string {
 
 func mustLoad(t *testing.T, src Sources) (Settings, []string) {
 	t.Helper()
-	s, warnings, err := Load(src)
+	s, warnings, err := Load(Standalone, src)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -52,7 +54,7 @@ func TestNoTwoSettingsShareAField(t *testing.T) {
 	owner := map[int]string{}
 	for _, def := range settings() {
 		var s Settings
-		for _, text := range []string{"1", "1048576", "true", "partitioned", "error", "0.5"} {
+		for _, text := range []string{"1", "1048576", "true", "partitioned", "error", "0.5", "etcd://a:1"} {
 			if def.value.set(&s, text) == nil {
 				break
 			}
@@ -95,7 +97,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	want := Default()
+	want := Default(Standalone)
 	want.CacheSize, want.KeepAlive, want.LogLevel = 3<<20, 7*time.Second, slog.LevelDebug
 	want.JournalDirs = []string{"/a", "/é"}
 	for name, text := range map[string]string{
@@ -115,7 +117,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"empty values":   plain + "maxMessageSize=\nnumIOThreads=\nmetadataStoreUrl=\nwebServicePortTls= \n",
 		"older name":     strings.ReplaceAll(plain, "journalDirectories", "journalDirectory"),
 	} {
-		got, warnings, err := Load(Sources{Files: []string{file(t, text)}})
+		got, warnings, err := Load(Standalone, Sources{Files: []string{file(t, text)}})
 		if err != nil || len(warnings) > 0 || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %q, %v", name, got, warnings, err)
 		}
@@ -146,14 +148,16 @@ func TestRefusalsAreOneLineThatNamesTheSource(t *testing.T) {
 		"advertisedListeners=a:pulsar+ssl://host:6651": "asks for TLS",
 		"brokerDeduplicationEnabled=true":              "asks for deduplication",
 		"transactionCoordinatorEnabled=true":           "asks for transactions",
-		"metadataStoreUrl=zk1:2181":                    "external metadata store",
-		"metadataStoreUrl=oxia://host:6648/broker":     "external metadata store",
+		"metadataStoreUrl=zk1:2181":                    "ZooKeeper and Oxia are not supported",
+		"metadataStoreUrl=etcd://127.0.0.1:2379":       "run geminga server",
+		"zookeeperServers=zk1:2181":                    "such as ZooKeeper",
+		"metadataStoreUrl=oxia://host:6648/broker":     "ZooKeeper and Oxia are not supported",
 		"export authenticationEnabled=true":            "not of the form name=value",
 		`{"authenticationEnabled": true}`:              "not of the form name=value",
 		"=1":                                           "not of the form name=value",
 		`logLevel=\u12`:                                "not of the form name=value",
 	} {
-		_, _, err := Load(Sources{Files: []string{file(t, "# first\r\n"+line)}})
+		_, _, err := Load(Standalone, Sources{Files: []string{file(t, "# first\r\n"+line)}})
 		if err == nil {
 			t.Errorf("%s: accepted", line)
 		} else if got := err.Error(); !strings.Contains(got, want) ||
@@ -171,7 +175,7 @@ func TestUnreadableSources(t *testing.T) {
 		`--set "logLevel" is not of the form`:   {Sets: []string{"logLevel"}},
 		"environment variable GEMINGA_logLevel": {Environment: []string{"GEMINGA_logLevel=loud"}},
 	} {
-		if _, _, err := Load(src); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := Load(Standalone, src); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -183,7 +187,7 @@ func TestWhatIsNotHonouredIsReportedOnce(t *testing.T) {
 			"journalSyncData=false\nmanagedLedgerMaxReadsInFlightSizeInMB=0\nmaxMesageSize=2048\n")},
 		Sets: []string{"numIOThreads=8", "authenticationEnabled=false"},
 	})
-	if !reflect.DeepEqual(got, Default()) {
+	if !reflect.DeepEqual(got, Default(Standalone)) {
 		t.Errorf("settings changed: %+v", got)
 	}
 	want := []string{
@@ -199,5 +203,49 @@ func TestWhatIsNotHonouredIsReportedOnce(t *testing.T) {
 		if !strings.Contains(warning, want[i]) || strings.Contains(warning, "hunter2") {
 			t.Errorf("got %q, want %q", warning, want[i])
 		}
+	}
+}
+
+func TestDefaultQuorumsFollowTheMode(t *testing.T) {
+	for mode, want := range map[Mode][3]int{Standalone: {1, 1, 1}, Server: {3, 3, 2}} {
+		s, _, err := Load(mode, Sources{})
+		if got := [3]int{s.EnsembleSize, s.WriteQuorum, s.AckQuorum}; err != nil || got != want {
+			t.Errorf("mode %d: got %v, %v; want %v", mode, got, err, want)
+		}
+	}
+}
+
+func TestStandaloneReportsSettingsOfAServer(t *testing.T) {
+	got, warnings := mustLoad(t, Sources{Sets: []string{"bookiePort=4000", "metadataStoreUrl=rocksdb://data/metadata"}})
+	if !reflect.DeepEqual(got, Default(Standalone)) || len(warnings) != 1 || !strings.HasSuffix(warnings[0], "no use for: bookiePort") {
+		t.Errorf("got %+v and %q", got, warnings)
+	}
+}
+
+func TestServerRefusalsShowNoPassword(t *testing.T) {
+	for set, want := range map[string]string{
+		"metadataStoreUrl=etcd://root:hunter2@127.0.0.1:2379": "metadataStorePassword",
+		"metadataStoreUrl=zk:root:hunter2@127.0.0.1:2181":     "ZooKeeper",
+		"metadataStorePassword=hunter2":                       "without metadataStoreUser",
+		"metadataStorePassword hunter2":                       "KEY=VALUE",
+		"metadataStoreTlsKeyFilePath=key.pem":                 "without metadataStoreTlsCertificateFilePath",
+		"bookkeeperTLSClientAuthentication=true":              "TLS between nodes",
+		"bookieRack=a\x1b[2J":                                 `"a\x1b[2J"`,
+	} {
+		_, _, err := Load(Server, Sources{Sets: []string{set}})
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q: got %v, want %q", set, err, want)
+		}
+	}
+}
+
+func TestPasswordComesFromTheEnvironmentAndDoesNotPrint(t *testing.T) {
+	s, _, err := Load(Server, Sources{Environment: []string{"GEMINGA_METADATA_STORE_USER=root", "GEMINGA_METADATA_STORE_PASSWORD=hunter2"}})
+	if err != nil || s.MetadataUser != "root" || s.MetadataPassword != "hunter2" {
+		t.Fatalf("got %+v, %v", s, err)
+	}
+	encoded, err := json.Marshal(s)
+	if shown := fmt.Sprintf("%+v %s", s, encoded); err != nil || strings.Contains(shown, "hunter2") {
+		t.Errorf("the settings print as %s (%v)", shown, err)
 	}
 }

@@ -49,9 +49,24 @@ var guards = []guard{
 	{"schema enforcement", whenOff, []string{"isAllowAutoUpdateSchemaEnabled"}},
 	{"Java plug-ins that may guard or filter messages", whenSet, []string{
 		"brokerInterceptors", "brokerEntryPayloadProcessors", "entryFilterNames"}},
-	{"an external metadata store (ZooKeeper, Oxia or etcd)", whenRemote, []string{
-		"metadataStoreUrl", "configurationMetadataStoreUrl", "zookeeperServers", "configurationStoreServers",
+	{"a metadata store other than that of metadataStoreUrl, such as ZooKeeper or Oxia", whenRemote, []string{
+		"configurationMetadataStoreUrl", "zookeeperServers", "configurationStoreServers",
 		"globalZookeeperServers", "zkServers", "metadataServiceUri", "bookkeeperMetadataServiceUri"}},
+}
+
+// serverGuards are about the traffic between nodes, of which standalone has none.
+var serverGuards = []guard{
+	{"TLS between nodes", whenOn, []string{"bookkeeperTLSClientAuthentication", "tlsClientAuthentication"}},
+	{"authentication between nodes", whenSet, []string{"bookkeeperClientAuthenticationPlugin", "bookieAuthProviderFactoryClass"}},
+	{"a refusal to write on too few racks", whenOn, []string{"bookkeeperClientEnforceMinNumRacksPerWriteQuorum", "enforceMinNumRacksPerWriteQuorum"}},
+	{"a second file of settings for the metadata store, which may turn on TLS", whenSet, []string{"metadataStoreConfigPath"}},
+}
+
+func guardsOf(mode Mode) []guard {
+	if mode == Server {
+		return slices.Concat(guards, serverGuards)
+	}
+	return guards
 }
 
 // alwaysOn lists BookKeeper's switches that trade durability for speed.
@@ -70,10 +85,10 @@ func (l *loader) applyForeign(a Assignment) error {
 		}
 		return nil
 	}
-	for _, g := range guards {
+	for _, g := range guardsOf(l.mode) {
 		guarded := slices.ContainsFunc(g.keys, func(k string) bool { return fold(k) == key })
 		if guarded && g.when.matches(a.Value) {
-			return fmt.Errorf("%s (%s) asks for %s, which geminga standalone does not support; %s to run without that",
+			return fmt.Errorf("%s (%s) asks for %s, which geminga does not support; %s to run without that",
 				a.Key, a.Source, g.feature, g.when.remedy)
 		}
 	}
@@ -102,6 +117,9 @@ func describeUnused(keys []string) string {
 func nearestSetting(key string) (string, bool) {
 	nearest, best := "", 3
 	key = fold(key)
+	if _, known := byKey[key]; known {
+		return "", false
+	}
 	for _, def := range settings() {
 		name := fold(def.name)
 		if len(name)-len(key) >= best || len(key)-len(name) >= best {

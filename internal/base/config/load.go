@@ -6,14 +6,14 @@ import (
 	"strings"
 )
 
-// Load returns the settings of a standalone node, and warnings of one line
-// each about what was asked for and will not happen.
-func Load(src Sources) (Settings, []string, error) {
+// Load returns the settings of a node, and warnings of one line each about what
+// was asked for and will not happen.
+func Load(mode Mode, src Sources) (Settings, []string, error) {
 	all, err := src.assignments()
 	if err != nil {
 		return Settings{}, nil, err
 	}
-	l := loader{settings: Default(), sources: map[string]string{}}
+	l := loader{mode: mode, settings: Default(mode), sources: map[string]string{}}
 	for _, a := range winners(all) {
 		if err := l.apply(a); err != nil {
 			return Settings{}, nil, err
@@ -75,6 +75,7 @@ func unquote(text string) string {
 
 // loader gathers the outcome of assignments.
 type loader struct {
+	mode     Mode
 	settings Settings
 	sources  map[string]string // By setting name, for those that were given.
 	unused   []string
@@ -89,12 +90,19 @@ func (l *loader) apply(a Assignment) error {
 	if !ok {
 		return l.applyForeign(a)
 	}
+	if def.serverOnly && l.mode == Standalone {
+		l.unused = append(l.unused, a.Key)
+		return nil
+	}
 	if def.alwaysBounded && (a.Value == "0" || a.Value == "-1") {
 		l.warn("%s=%s (%s) is not honoured: geminga always bounds this memory, and uses %s MiB",
 			def.name, a.Value, a.Source, def.fallback)
 		return nil
 	}
 	if err := def.value.set(&l.settings, a.Value); err != nil {
+		if def.value.private {
+			return fmt.Errorf("%s (%s) must be %s%s", def.name, a.Source, def.value.accepts, urlHint(a.Value))
+		}
 		return fmt.Errorf("%s (%s) is %s, but must be %s%s",
 			def.name, a.Source, quote(a.Value), def.value.accepts, commentHint(a.Value))
 	}
@@ -107,6 +115,14 @@ func commentHint(value string) string {
 		return "; a comment needs a line of its own"
 	}
 	return ""
+}
+
+// urlHint says what is wrong with a metadata URL, without showing it.
+func urlHint(url string) string {
+	if strings.HasPrefix(url, "etcd:") {
+		return "; give a user and password as metadataStoreUser and metadataStorePassword"
+	}
+	return "; ZooKeeper and Oxia are not supported"
 }
 
 func (l *loader) warn(format string, args ...any) {
@@ -144,10 +160,31 @@ func (l *loader) checkCombinations() error {
 		return fmt.Errorf("%s with %s would retain nothing; set both, using -1 for no limit",
 			l.cite("defaultRetentionTimeInMinutes", s.RetentionMinutes), l.cite("defaultRetentionSizeInMB", s.RetentionMB))
 	}
-	return l.checkSingleCopy()
+	if l.mode == Standalone {
+		return l.checkStandalone()
+	}
+	return l.checkCredentials()
 }
 
-func (l *loader) checkSingleCopy() error {
+func (l *loader) checkCredentials() error {
+	for _, pair := range [][2]string{
+		{"metadataStoreTlsCertificateFilePath", "metadataStoreTlsKeyFilePath"},
+		{"metadataStoreUser", "metadataStorePassword"},
+	} {
+		for i, name := range pair {
+			if source, other := l.sources[name], pair[1-i]; source != "" && l.sources[other] == "" {
+				return fmt.Errorf("%s (%s) is no use without %s; set both, or neither", name, source, other)
+			}
+		}
+	}
+	return nil
+}
+
+func (l *loader) checkStandalone() error {
+	if l.settings.MetadataURL != "" {
+		return fmt.Errorf("metadataStoreUrl (%s) names an external metadata store, and standalone has its own; leave it empty, or run geminga server",
+			l.sources["metadataStoreUrl"])
+	}
 	for _, quorum := range []struct {
 		name string
 		size int

@@ -15,7 +15,7 @@ func Help() string {
 	for _, section := range table {
 		fmt.Fprintf(&b, "%s:\n", section.title)
 		for _, def := range section.settings {
-			fmt.Fprintf(&b, "  %s=%s\n      %s\n      Takes %s.\n", def.name, def.fallback, def.help, def.value.accepts)
+			fmt.Fprintf(&b, "  %s=%s\n      %s\n      Takes %s.\n", def.name, def.fallback, def.help+def.modeHelp(), def.value.accepts)
 		}
 		b.WriteString("\n")
 	}
@@ -36,11 +36,24 @@ func Reference() string {
 	for _, g := range guards {
 		fmt.Fprintf(&b, "| `%s` | %s | %s |\n", strings.Join(g.keys, "`, `"), g.when.description, g.feature)
 	}
+	for _, g := range serverGuards {
+		fmt.Fprintf(&b, "| `%s` | %s, for `geminga server` | %s |\n", strings.Join(g.keys, "`, `"), g.when.description, g.feature)
+	}
 	return b.String()
 }
 
+func (def setting) modeHelp() string {
+	switch {
+	case def.serverOnly:
+		return " Not for standalone."
+	case def.serverFallback != "":
+		return " For geminga server, the default is " + def.serverFallback + "."
+	}
+	return ""
+}
+
 func (def setting) fullHelp() string {
-	help := def.help
+	help := def.help + def.modeHelp()
 	if def.alwaysBounded {
 		help += " 0 and -1, which lift the limit in Pulsar, leave the default."
 	}

@@ -59,6 +59,9 @@ func (src Sources) assignments() ([]Assignment, error) {
 	for _, set := range src.Sets {
 		key, value, ok := strings.Cut(set, "=")
 		if key = strings.TrimSpace(key); !ok || !keyPattern.MatchString(key) {
+			if at := strings.Index(strings.ToLower(key), "password"); at >= 0 {
+				set = key[:min(at+len("password"), len(key))] // The rest may be one.
+			}
 			return nil, fmt.Errorf("--set %s is not of the form KEY=VALUE", quote(set))
 		}
 		all = append(all, Assignment{key, value, "--set"})

@@ -11,11 +11,22 @@ type setting struct {
 	name     string
 	alias    string // An older name that Pulsar's files still use.
 	fallback string // The default, as a user would write it.
-	value    value
+	// serverFallback, if set, is the default of geminga server.
+	serverFallback string
+	value          value
+	// serverOnly marks a setting that standalone has no use for.
+	serverOnly bool
 	// alwaysBounded marks a memory limit that 0 or -1 turns off in Pulsar.
 	// Here those leave the default in force (P7).
 	alwaysBounded bool
 	help          string
+}
+
+func (def setting) fallbackIn(mode Mode) string {
+	if mode == Server && def.serverFallback != "" {
+		return def.serverFallback
+	}
+	return def.fallback
 }
 
 // section is a heading of the reference page, with its settings.
@@ -29,12 +40,13 @@ const (
 	maxCount     = math.MaxInt32
 	maxMegabytes = 1 << 20
 	maxMinutes   = 10 * 365 * 24 * 60
+	maxRate      = 1 << 40
 	maxSeconds   = 365 * 24 * 60 * 60
 )
 
 var table = []section{
 	{"Network", []setting{{
-		name: "clusterName", fallback: "standalone",
+		name: "clusterName", fallback: "standalone", serverFallback: "geminga",
 		value: identifier(func(s *Settings) *string { return &s.ClusterName }),
 		help:  "The cluster's name in the admin API and in metrics.",
 	}, {
@@ -44,7 +56,7 @@ var table = []section{
 	}, {
 		name:  "advertisedAddress",
 		value: host(func(s *Settings) *string { return &s.AdvertisedAddress }),
-		help:  "The host that lookups send clients to. If unset, clients keep using the address that they connected to.",
+		help:  "The host at which clients and other nodes reach this one. If unset, clients keep using the address that they connected to, and nodes use bindAddress.",
 	}, {
 		name: "brokerServicePort", fallback: "6650",
 		value: number(func(s *Settings) *int { return &s.PulsarPort }, count, 0, math.MaxUint16),
@@ -59,12 +71,54 @@ var table = []section{
 		help:  "A silent connection is pinged after this time, and closed if it stays silent as long again.",
 	}, {
 		name: "maxMessageSize", fallback: "5242880",
-		value: number(func(s *Settings) *int { return &s.MaxMessageSize }, inBytes, 1024, 128<<20),
+		value: number(func(s *Settings) *int { return &s.MaxMessageSize }, inBytes, 1024, LargestMessageSize),
 		help:  "The largest message or batch that a producer may send.",
 	}, {
 		name: "maxMessagePublishBufferSizeInMB", fallback: "128", alwaysBounded: true,
 		value: number(func(s *Settings) *int64 { return &s.PublishBufferSize }, megabytes, 1, maxMegabytes),
 		help:  "Memory for messages that are received and not yet stored. When it is full, producers wait.",
+	}}},
+
+	{"Cluster", []setting{{
+		name:  "metadataStoreUrl",
+		value: metadataURL(func(s *Settings) *string { return &s.MetadataURL }),
+		help:  "The cluster's etcd. A node without the meta role needs it, and standalone refuses it. ZooKeeper and Oxia are not supported.",
+	}, {
+		name: "metadataStoreTlsTrustCertsFilePath", serverOnly: true,
+		value: freeText(func(s *Settings) *string { return &s.MetadataCAFile }, "a PEM file"),
+		help:  "The authorities that sign etcd's certificates. Setting it turns TLS on. The meta role then admits only clients and peers with a certificate that they signed.",
+	}, {
+		name: "metadataStoreTlsCertificateFilePath", serverOnly: true,
+		value: freeText(func(s *Settings) *string { return &s.MetadataCertFile }, "a PEM file"),
+		help:  "The certificate that this node shows to etcd, and with the meta role, to etcd's clients and peers.",
+	}, {
+		name: "metadataStoreTlsKeyFilePath", serverOnly: true,
+		value: freeText(func(s *Settings) *string { return &s.MetadataKeyFile }, "a PEM file"),
+		help:  "The private key of that certificate.",
+	}, {
+		name: "metadataStoreUser", serverOnly: true,
+		value: freeText(func(s *Settings) *string { return &s.MetadataUser }, "a name"),
+		help:  "The user of an external etcd that has authentication on.",
+	}, {
+		name: "metadataStorePassword", serverOnly: true,
+		value: freeText(func(s *Settings) *Secret { return &s.MetadataPassword }, "any text"),
+		help:  "That user's password, which is never logged. Give it in a file or as GEMINGA_METADATA_STORE_PASSWORD, since other users can see a command line.",
+	}, {
+		name: "metaPort", fallback: "2379", serverOnly: true,
+		value: number(func(s *Settings) *int { return &s.MetaPort }, count, 0, math.MaxUint16),
+		help:  "The port on which the meta role serves other nodes. 0 picks a free one.",
+	}, {
+		name: "metaPeerPort", fallback: "2380", serverOnly: true,
+		value: number(func(s *Settings) *int { return &s.MetaPeerPort }, count, 0, math.MaxUint16),
+		help:  "The port on which members of the meta role talk to each other. 0 picks a free one.",
+	}, {
+		name: "bookiePort", fallback: "3181", serverOnly: true,
+		value: number(func(s *Settings) *int { return &s.BookiePort }, count, 0, math.MaxUint16),
+		help:  "The port on which the bookie serves other nodes. 0 picks a free one.",
+	}, {
+		name: "bookieRack", serverOnly: true,
+		value: rack(func(s *Settings) *string { return &s.Rack }),
+		help:  "The rack or zone of this node's bookie. An entry's copies are spread over as many racks as there are.",
 	}}},
 
 	{"Topics and subscriptions", []setting{{
@@ -130,17 +184,17 @@ var table = []section{
 		value: number(func(s *Settings) *int64 { return &s.ReadsInFlightSize }, megabytes, 1, maxMegabytes),
 		help:  "Memory for reads from storage, which serve consumers that are behind.",
 	}, {
-		name: "managedLedgerDefaultEnsembleSize", fallback: "1",
+		name: "managedLedgerDefaultEnsembleSize", fallback: "1", serverFallback: "3",
 		value: number(func(s *Settings) *int { return &s.EnsembleSize }, count, 1, 64),
 		help:  "The bookies that a ledger is spread over. Standalone has one, and refuses more.",
 	}, {
-		name: "managedLedgerDefaultWriteQuorum", fallback: "1",
+		name: "managedLedgerDefaultWriteQuorum", fallback: "1", serverFallback: "3",
 		value: number(func(s *Settings) *int { return &s.WriteQuorum }, count, 1, 64),
-		help:  "The copies of each entry. Standalone refuses more than one.",
+		help:  "The copies of each entry: at most the ensemble size. Standalone refuses more than one.",
 	}, {
-		name: "managedLedgerDefaultAckQuorum", fallback: "1",
+		name: "managedLedgerDefaultAckQuorum", fallback: "1", serverFallback: "2",
 		value: number(func(s *Settings) *int { return &s.AckQuorum }, count, 1, 64),
-		help:  "The copies that are synced before a receipt. Standalone refuses more than one.",
+		help:  "The copies that are synced before a receipt: from half the write quorum to all of it. Standalone refuses more than one.",
 	}, {
 		name: "defaultRetentionTimeInMinutes", fallback: "0",
 		value: number(func(s *Settings) *int { return &s.RetentionMinutes }, minutes.unscaled(), Unlimited, maxCount),
@@ -194,7 +248,45 @@ var table = []section{
 	}, {
 		name: "diskUsageThreshold", fallback: "1",
 		value: fraction(func(s *Settings) *float64 { return &s.DiskUsageThreshold }),
-		help:  "Messages are refused once this share of a disk is used. At least 512 MiB is kept from them in any case, so that consumers can drain a full disk.",
+		help:  "Messages are refused once this share of a disk is used. A fifth of the disk, up to 512 MiB, is kept from them in any case, so that consumers can drain a full disk.",
+	}, {
+		name: "bookieMaxDiskSizeMB", fallback: "0",
+		value: number(func(s *Settings) *int64 { return &s.MaxDiskSize }, megabytes, 0, maxCount),
+		help:  "The bookie acts as if its disks had this size in all, for a disk that it shares. 0 means no limit.",
+	}}},
+
+	{"Repair", []setting{{
+		name: "lostBookieRecoveryDelay", fallback: "15",
+		value: number(func(s *Settings) *time.Duration { return &s.LostBookieDelay }, seconds, 0, maxSeconds),
+		help:  "How long a bookie may be down before its copies are made anew on others.",
+	}, {
+		name: "auditorPeriodicCheckInterval", fallback: "3600",
+		value: number(func(s *Settings) *time.Duration { return &s.AuditInterval }, seconds, 1, maxSeconds),
+		help:  "How often every ledger's copies are counted, besides whenever a bookie comes, goes or finds damage.",
+	}, {
+		name: "openLedgerRereplicationGracePeriod", fallback: "30000",
+		value: number(func(s *Settings) *time.Duration { return &s.OpenLedgerGrace }, milliseconds, 1, maxCount),
+		help:  "How long a ledger's writer has to move off a lost bookie, before repair closes the ledger.",
+	}, {
+		name: "replicationRateByBytes", fallback: "67108864",
+		value: number(func(s *Settings) *int64 { return &s.RepairRate }, inBytes, 1, maxRate),
+		help:  "The most that repair copies in a second.",
+	}, {
+		name: "replicationWorkers", fallback: "8",
+		value: number(func(s *Settings) *int { return &s.RepairWorkers }, count, 1, 256),
+		help:  "The ledgers that are repaired at a time.",
+	}, {
+		name: "gcWaitTime", fallback: "600000",
+		value: number(func(s *Settings) *time.Duration { return &s.SweepInterval }, milliseconds, 1, maxCount),
+		help:  "How often a bookie looks for copies that it need not keep: those of ledgers that were deleted or moved while it was away.",
+	}, {
+		name: "localScrubInterval", fallback: "604800",
+		value: number(func(s *Settings) *time.Duration { return &s.ScrubInterval }, seconds, 1, maxSeconds),
+		help:  "How often a bookie reads all that it stores, to find damage.",
+	}, {
+		name: "localScrubRateByBytes", fallback: "8388608",
+		value: number(func(s *Settings) *int64 { return &s.ScrubRate }, inBytes, 1, maxRate),
+		help:  "The most that a scrub reads in a second.",
 	}}},
 
 	{"Diagnostics", []setting{{

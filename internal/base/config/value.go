@@ -16,6 +16,8 @@ import (
 type value struct {
 	accepts string // Completes "it must be ...".
 	set     func(s *Settings, text string) error
+	// private marks a text that may hold a password, so that no message shows it.
+	private bool
 }
 
 // errMismatch means that a text is not what its type accepts.
@@ -94,6 +96,7 @@ func logLevel(field func(*Settings) *slog.Level) value {
 
 var (
 	identifierPattern = regexp.MustCompile(`^[-=:.\w]{1,255}$`)
+	rackPattern       = regexp.MustCompile(`^[-=:./\w]{0,128}$`)
 	hostPattern       = regexp.MustCompile(`^\w[-.\w]{0,252}$`)
 )
 
@@ -101,6 +104,28 @@ func identifier(field func(*Settings) *string) value {
 	return typed(field, "a name of letters, digits and -=:._", func(text string) (string, bool) {
 		return text, identifierPattern.MatchString(text)
 	})
+}
+
+func rack(field func(*Settings) *string) value {
+	return typed(field, "a name of at most 128 letters, digits and -=:._/", func(text string) (string, bool) {
+		return text, rackPattern.MatchString(text)
+	})
+}
+
+func freeText[T ~string](field func(*Settings) *T, accepts string) value {
+	return typed(field, accepts, func(text string) (T, bool) { return T(text), true })
+}
+
+// metadataURL takes the local stores of Pulsar's standalone for no URL at all.
+func metadataURL(field func(*Settings) *string) value {
+	v := typed(field, "etcd://HOST:PORT,… with an optional /PREFIX", func(text string) (string, bool) {
+		if text == "" || !whenRemote.matches(text) {
+			return "", true
+		}
+		return text, strings.HasPrefix(text, "etcd:") && !strings.Contains(text, "@")
+	})
+	v.private = true
+	return v
 }
 
 func host(field func(*Settings) *string) value {

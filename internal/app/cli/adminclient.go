@@ -1,0 +1,100 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"geminga/internal/front/ops"
+)
+
+const (
+	defaultAdminURL = "http://127.0.0.1:8080"
+	// callTimeout is longer than a node works on a request.
+	callTimeout     = time.Minute
+	maxResponseSize = 64 << 20
+)
+
+// adminClient calls a node's routes under ops.Prefix.
+type adminClient struct{ url string }
+
+func (c *adminClient) addFlag(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&c.url, "admin-url", defaultAdminURL, "`URL` of the HTTP port of any node")
+}
+
+// passingError is a failure that asking again may cure.
+type passingError struct{ error }
+
+func (e passingError) Unwrap() error { return e.error }
+
+// call sends body as JSON unless it is nil, and likewise decodes into result.
+func (c *adminClient) call(ctx context.Context, method, path string, body, result any) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	response, err := c.open(ctx, method, path, body)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Close() }()
+	if result == nil {
+		return nil
+	}
+	if err := json.NewDecoder(io.LimitReader(response, maxResponseSize)).Decode(result); err != nil {
+		return passingError{fmt.Errorf("cannot read the answer of %s: %w", c.url, err)}
+	}
+	return nil
+}
+
+// open returns the body of a successful response.
+func (c *adminClient) open(ctx context.Context, method, path string, body any) (io.ReadCloser, error) {
+	base, err := url.Parse(c.url)
+	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "" || base.RawQuery != "" {
+		return nil, fmt.Errorf("--admin-url %.200q is not of the form http://HOST:PORT", c.url)
+	}
+	var payload []byte
+	if body != nil {
+		if payload, err = json.Marshal(body); err != nil {
+			return nil, err
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(c.url, "/")+ops.Prefix+path, bytes.NewReader(payload))
+	if err != nil {
+		return nil, err
+	}
+	if body != nil {
+		request.Header.Set("Content-Type", "application/json")
+	}
+	response, err := http.DefaultClient.Do(request)
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
+		return nil, passingError{fmt.Errorf("cannot reach %s: %w; start a node, or name the HTTP port of one with --admin-url", base.Redacted(), urlErr.Err)}
+	} else if err != nil {
+		return nil, err
+	}
+	if response.StatusCode/100 == 2 {
+		return response.Body, nil
+	}
+	defer func() { _ = response.Body.Close() }()
+	return nil, explainRefusal(base, response)
+}
+
+func explainRefusal(base *url.URL, response *http.Response) error {
+	var failure ops.Failure
+	if json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(&failure) != nil || failure.Reason == "" {
+		failure.Reason = fmt.Sprintf("%s answered with status %d; check that --admin-url is the HTTP port of a geminga node",
+			base.Redacted(), response.StatusCode)
+	}
+	err := errors.New(printable(failure.Reason))
+	if response.StatusCode == http.StatusServiceUnavailable {
+		return passingError{err}
+	}
+	return err
+}

@@ -1,0 +1,171 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"geminga/internal/app/node"
+	"geminga/internal/base/config"
+	"geminga/internal/base/meta/etcdstore"
+	"geminga/internal/base/vfs"
+)
+
+func newMetaCommand() *cobra.Command {
+	return newGroupCommand("meta", "List and remove members of the metadata store, save it, and recover it",
+		newMembersCommand(), newRemoveMemberCommand(), newSnapshotCommand(), newRecoverCommand())
+}
+
+func newMembersCommand() *cobra.Command {
+	var client adminClient
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "members",
+		Short: "List the members of the metadata store",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			var members []etcdstore.Member
+			if err := client.call(cmd.Context(), http.MethodGet, "meta/members", nil, &members); err != nil {
+				return err
+			}
+			if asJSON {
+				return printJSON(cmd.OutOrStdout(), members)
+			}
+			rows := [][]string{{"NAME", "ID", "CLIENTS", "PEERS", "STATE", "VERSION", "DATABASE"}}
+			for _, m := range members {
+				rows = append(rows, memberRow(m))
+			}
+			return printTable(cmd.OutOrStdout(), rows)
+		},
+	}
+	client.addFlag(cmd)
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+func memberRow(m etcdstore.Member) []string {
+	state, size := "follower", humanize.IBytes(uint64(max(m.DatabaseBytes, 0)))
+	switch {
+	case !m.Reachable:
+		state, size = "unreachable", ""
+	case m.Leader:
+		state = "leader"
+	case m.Learner:
+		state = "learner"
+	}
+	return []string{m.Name, m.ID, strings.Join(m.ClientURLs, ","), strings.Join(m.PeerURLs, ","), state, m.Version, size}
+}
+
+func newRemoveMemberCommand() *cobra.Command {
+	var client adminClient
+	cmd := &cobra.Command{
+		Use:   "remove NAME",
+		Short: "Remove a member of the metadata store, by its name or id",
+		Long: "Remove a member of the metadata store, by its name or id. If its node is running, it stops.\n\n" +
+			"It is refused if too few working members would remain. Give --admin-url of a node that stays.",
+		Args: needsOne("member"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := client.call(cmd.Context(), http.MethodDelete, "meta/members/"+url.PathEscape(args[0]), nil, nil); err != nil {
+				return err
+			}
+			return printLine(cmd, "Removed member %s.", printable(args[0]))
+		},
+	}
+	client.addFlag(cmd)
+	return cmd
+}
+
+func newSnapshotCommand() *cobra.Command {
+	var client adminClient
+	cmd := &cobra.Command{
+		Use:   "snapshot FILE",
+		Short: "Save a snapshot of the metadata store",
+		Long:  "Save a snapshot of the metadata store. FILE is replaced only by one that is whole, verified and synced.",
+		Args:  needsOne("file"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			info, err := saveSnapshot(cmd.Context(), client, args[0])
+			if err != nil {
+				return fmt.Errorf("cannot save a snapshot to %q: %w", args[0], err)
+			}
+			return printLine(cmd, "Saved revision %d of the metadata to %s (%s).",
+				info.Revision, printable(args[0]), humanize.IBytes(uint64(info.Bytes)))
+		},
+	}
+	client.addFlag(cmd)
+	return cmd
+}
+
+func saveSnapshot(ctx context.Context, client adminClient, path string) (info etcdstore.SnapshotInfo, err error) {
+	// A rename would replace a device or a link, not write to it.
+	if existing, err := os.Lstat(path); err == nil && !existing.Mode().IsRegular() {
+		return info, errors.New("it exists, and is not a plain file")
+	}
+	temp, err := os.CreateTemp(filepath.Dir(path), ".geminga-snapshot-*")
+	if err != nil {
+		return info, err
+	}
+	defer func() {
+		if err != nil {
+			_ = os.Remove(temp.Name()) // The first error is the one to report.
+		}
+	}()
+	if err := errors.Join(download(ctx, client, temp), temp.Sync(), temp.Close()); err != nil {
+		return info, err
+	}
+	if info, err = etcdstore.VerifySnapshot(temp.Name()); err != nil {
+		return info, err
+	}
+	if err := os.Rename(temp.Name(), path); err != nil {
+		return info, err
+	}
+	return info, vfs.OS{}.SyncDir(filepath.Dir(path))
+}
+
+func download(ctx context.Context, client adminClient, to io.Writer) error {
+	body, err := client.open(ctx, http.MethodGet, "meta/snapshot", nil)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(to, body)
+	return errors.Join(err, body.Close())
+}
+
+func newRecoverCommand() *cobra.Command {
+	var dataDir, snapshot string
+	var sources config.Sources
+	cmd := &cobra.Command{
+		Use:   "recover --data-dir DIR [--snapshot FILE]",
+		Short: "Make a stopped node the one member of the metadata store, after its quorum is lost for good",
+		Long: "Make a stopped node the one member of the metadata store, after its quorum is lost for good.\n\n" +
+			"It starts from the node's own metadata, or from a snapshot, and deletes nothing.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			sources.Environment = os.Environ()
+			settings, _, err := config.Load(config.Server, sources)
+			if err != nil {
+				return err
+			}
+			done, err := node.RecoverMetadata(cmd.Context(), dataDir, snapshot, settings, newLogger(cmd.ErrOrStderr(), settings.LogLevel))
+			if err != nil {
+				return err
+			}
+			if done.KeptIn != "" {
+				notef(cmd, "The former metadata is kept in %s.", printable(done.KeptIn))
+			}
+			return printLine(cmd, "Recovered revision %d of the metadata. Start this node, and then add members with empty directories and --join.", done.Revision)
+		},
+	}
+	cmd.Flags().StringVar(&dataDir, "data-dir", "", "`DIR` of a stopped node; with --snapshot it may be new")
+	cmd.Flags().StringVar(&snapshot, "snapshot", "", "`FILE` that geminga meta snapshot wrote")
+	addSourceFlags(cmd, &sources)
+	return cmd
+}

@@ -1,0 +1,99 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+
+	"geminga/internal/base/config"
+	"geminga/internal/base/meta"
+	"geminga/internal/base/meta/etcdstore"
+	"geminga/internal/base/vfs"
+	"geminga/internal/storage/ledger"
+)
+
+var errAwaitingMetadata = errors.New("waiting for the metadata store; this node's log says why")
+
+// MetadataStore is what a node needs of etcd.
+type MetadataStore interface {
+	meta.Backend
+	Members(ctx context.Context) ([]etcdstore.Member, error)
+	RemoveMember(ctx context.Context, name string) error
+	Snapshot(ctx context.Context, w io.Writer) error
+}
+
+// startMetadata returns once the store answers, however long that takes.
+func (n *Node) startMetadata(ctx context.Context) (MetadataStore, error) {
+	if n.opts.Metadata != nil {
+		return n.opts.Metadata, nil
+	}
+	if !n.standalone() {
+		n.setUnready(errAwaitingMetadata)
+		defer n.setUnready(errStarting)
+	}
+	if n.roles.Has(Meta) {
+		return n.startMember(ctx)
+	}
+	s := n.opts.Settings
+	remote, err := etcdstore.Dial(ctx, etcdstore.DialOptions{
+		URL: n.metadataURL, TLS: metadataTLS(s), User: s.MetadataUser, Password: string(s.MetadataPassword), Logger: n.log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	n.stops.add(remote.Close)
+	return remote, nil
+}
+
+func (n *Node) startMember(ctx context.Context) (MetadataStore, error) {
+	opts := etcdstore.EmbeddedOptions{
+		Dir: n.dir.join(metaDir), Store: etcdstore.Options{Prefix: n.metadataURL.Prefix},
+		Logger: n.log, OnFailure: n.fail, OnRestored: ledger.AfterRestore,
+	}
+	if c, s := n.opts.Cluster, n.opts.Settings; c != nil {
+		opts.Cluster = &etcdstore.ClusterOptions{
+			Name: n.name, BindHost: s.BindAddress, AdvertiseHost: ownHost(s),
+			ClientPort: portOf(n.listeners.meta), PeerPort: portOf(n.listeners.metaPeer),
+			Peers: c.Peers, Join: c.Join, TLS: metadataTLS(s),
+		}
+		// etcd binds these itself. They were held to choose them, and to refuse early.
+		if err := errors.Join(n.listeners.meta.Close(), n.listeners.metaPeer.Close()); err != nil {
+			return nil, err
+		}
+	}
+	member, err := etcdstore.StartEmbedded(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	n.stops.add(member.Close)
+	return member, nil
+}
+
+func portOf(listener net.Listener) int { return listener.Addr().(*net.TCPAddr).Port }
+
+func metadataTLS(s config.Settings) etcdstore.TLSOptions {
+	return etcdstore.TLSOptions{CAFile: s.MetadataCAFile, CertFile: s.MetadataCertFile, KeyFile: s.MetadataKeyFile}
+}
+
+// metadataIsGuarded reports whether etcd asks this node for credentials.
+func metadataIsGuarded(s config.Settings) bool {
+	return s.MetadataCertFile != "" || s.MetadataUser != ""
+}
+
+// RecoverMetadata makes the data directory of a stopped node the one member of
+// a new metadata cluster: from its own data, or from a snapshot file if one is
+// named, in which case the directory may be new.
+func RecoverMetadata(ctx context.Context, path, snapshot string, s config.Settings, log *slog.Logger) (_ etcdstore.Recovery, err error) {
+	dir, err := newDataDir(vfs.OS{}, path, s.JournalDirs, s.LedgerDirs)
+	if err != nil {
+		return etcdstore.Recovery{}, err
+	}
+	_, release, err := dir.open(occupant{name: anyNode})
+	if err != nil {
+		return etcdstore.Recovery{}, err
+	}
+	defer func() { err = errors.Join(err, release()) }()
+	return etcdstore.Recover(ctx, etcdstore.RecoverOptions{Dir: dir.join(metaDir), Snapshot: snapshot, TLS: metadataTLS(s), Logger: log})
+}

@@ -1,0 +1,163 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"geminga/internal/cluster/repair"
+	"geminga/internal/storage/bookie"
+	"geminga/internal/storage/bookienet"
+	"geminga/internal/storage/fleet"
+	"geminga/internal/storage/ledger"
+	"geminga/internal/topics/topic"
+)
+
+// This file lists the series of each part.
+
+// repairTimeout keeps a metadata store that is away from costing a whole scrape.
+const repairTimeout = 2 * time.Second
+
+func (m *metrics) watchBookie(b *bookie.Bookie) {
+	m.watch(func() []sample {
+		s := b.Stats()
+		return []sample{
+			counter("bookie_WRITE_BYTES", "Bytes of entries written.", s.BytesAdded),
+			counter("bookie_READ_BYTES", "Bytes of entries read.", s.BytesRead),
+			counter("geminga_bookie_entries_written_total", "Entries written.", s.EntriesAdded),
+			counter("geminga_bookie_entries_read_total", "Entries read.", s.EntriesRead),
+			counter("geminga_bookie_refused_writes_total", "Writes that were refused.", s.AddsRefused),
+			counter("geminga_bookie_disk_reads_total", "Reads that went to an entry log.", s.DiskReads),
+			counter("geminga_bookie_damaged_reads_total", "Reads that found damaged data.", s.DamagedReads),
+			counter("geminga_bookie_checkpoints_total", "Flushes of the write cache to the entry logs.", s.Checkpoints),
+			counter("geminga_bookie_compacted_bytes_total", "Bytes rewritten by compaction.", s.CompactedBytes),
+			counter("geminga_journal_written_bytes_total", "Bytes written to the journals.", s.JournalBytes),
+			counter("geminga_journal_reads_total", "Reads in the journal directories since the start ended.", s.JournalReads),
+			counter("geminga_bookie_damage_found_total", "Times that a read or a scrub found damage.", s.Damage),
+			counter("geminga_bookie_scrubbed_bytes_total", "Bytes that the scrubber has checked.", s.ScrubbedBytes),
+			gauge("geminga_bookie_disk_free_bytes", "Free space on the ledger disks.", s.FreeBytes),
+			gauge("geminga_bookie_disk_size_bytes", "Size of the ledger disks.", s.TotalBytes),
+			gauge("geminga_journal_queued_bytes", "Bytes waiting for the journals.", s.QueuedBytes),
+			gauge("bookie_write_cache_size", "Bytes in the write cache.", s.WriteCacheBytes),
+			gauge("bookie_read_cache_size", "Bytes in the read cache.", s.ReadCacheBytes),
+			gauge("geminga_bookie_entry_logs", "Entry log files.", s.EntryLogs),
+			gauge("geminga_bookie_entry_log_bytes", "Size of the entry logs.", s.EntryLogBytes),
+			gauge("geminga_bookie_live_bytes", "The part of the entry logs that is not deleted.", s.LiveBytes),
+			flag("geminga_bookie_disk_full", "1 while messages are refused for lack of space.", s.DiskFull),
+			flag("geminga_bookie_data_lost", "1 if the bookie may have lost data of older ledgers.", s.LimboBelow != 0),
+		}
+	})
+}
+
+func (m *metrics) watchBookieServer(server *bookienet.Server) {
+	m.watch(func() []sample {
+		s := server.Stats()
+		return []sample{
+			gauge("geminga_bookie_connections", "Open connections from other nodes.", s.Connections),
+			counter("geminga_bookie_requests_total", "Requests from other nodes.", s.Requests),
+			counter("geminga_bookie_received_bytes_total", "Bytes received from other nodes.", s.BytesReceived),
+			counter("geminga_bookie_sent_bytes_total", "Bytes sent to other nodes.", s.BytesSent),
+			counter("geminga_bookie_refused_connections_total", "Connections that ended before they were welcomed.", s.Refused),
+			counter("geminga_bookie_dropped_connections_total", "Connections closed for being garbled or stalled.", s.Dropped),
+		}
+	})
+}
+
+func (m *metrics) watchLedgers(ledgers *ledger.Client, bookies *fleet.Fleet) {
+	m.watch(func() []sample {
+		s := ledgers.Stats()
+		samples := []sample{
+			counter("geminga_ledger_ensemble_changes_total", "Times that a writer replaced a bookie.", s.EnsembleChanges),
+			counter("geminga_ledger_hedged_reads_total", "Reads sent to another replica because one was slow.", s.HedgedReads),
+			counter("geminga_repair_copied_bytes_total", "Bytes that repair has copied from this node.", s.CopiedBytes),
+		}
+		for _, client := range bookies.Stats() {
+			samples = append(samples, clientSamples(client)...)
+		}
+		return samples
+	})
+}
+
+func clientSamples(s fleet.ClientStats) []sample {
+	samples := []sample{
+		gauge("geminga_bookie_client_queued_bytes", "Bytes of adds that a bookie has yet to answer.", s.QueuedBytes),
+		gauge("geminga_bookie_client_requests", "Requests that a bookie has yet to answer.", s.Outstanding),
+		flag("geminga_bookie_client_down", "1 while a bookie cannot be reached.", s.Down),
+		counter("geminga_bookie_client_dials_total", "Tries to connect to a bookie. It keeps rising only while connections fail.", s.Dials),
+		counter("geminga_bookie_client_refused_total", "Requests that failed because too much was waiting for a bookie.", s.Refused),
+		counter("geminga_bookie_client_sent_bytes_total", "Bytes sent to a bookie.", s.BytesSent),
+		counter("geminga_bookie_client_received_bytes_total", "Bytes received from a bookie.", s.BytesReceived),
+	}
+	labels := prometheus.Labels{"bookie": s.Name, "bookie_id": string(s.ID)}
+	for i := range samples {
+		samples[i].labels = labels
+	}
+	return samples
+}
+
+// watchRepair shows no figure rather than an old one.
+func (m *metrics) watchRepair(monitor *repair.Monitor) {
+	m.watch(func() []sample {
+		ctx, cancel := context.WithTimeout(context.Background(), repairTimeout)
+		defer cancel()
+		s, err := monitor.Status(ctx)
+		if err != nil {
+			return nil
+		}
+		return []sample{
+			gauge("geminga_repair_under_replicated_ledgers", "The cluster's ledgers that may have too few copies.", s.UnderReplicatedLedgers),
+			gauge("geminga_repair_waiting_ledgers", "The cluster's ledgers that need a bookie to be added.", s.WaitingForBookies),
+			gauge("geminga_repair_lost_ledgers", "The cluster's ledgers with entries that no bookie within reach holds.", s.LostLedgerCount),
+			flag("geminga_repair_current", "1 if the auditor has looked at the bookies as they now are.", s.Current),
+		}
+	})
+}
+
+func (m *metrics) watchBroker(serving func() *fronts) {
+	m.watch(func() []sample {
+		f := serving()
+		if f == nil {
+			return nil
+		}
+		b, front, t := f.broker, f.pulsar, f.broker.Totals()
+		return append(sumTopics(b.Loaded()),
+			gauge("pulsar_active_connections", "Open connections of the Pulsar protocol.", front.Connections()),
+			gauge("pulsar_broker_topics_count", "Loaded topics and partitions.", t.Topics),
+			gauge("pulsar_broker_producers_count", "Attached producers.", t.Producers),
+			gauge("pulsar_broker_consumers_count", "Attached consumers.", t.Consumers),
+			gauge("pulsar_ml_cache_used_size", "Bytes of recent entries kept for consumers.", t.CacheBytes),
+			counter("pulsar_broker_in_bytes_total", "Bytes published.", t.BytesIn),
+			counter("pulsar_broker_out_bytes_total", "Bytes delivered.", t.BytesOut),
+			counter("pulsar_in_messages_total", "Messages published.", t.MessagesIn),
+			counter("pulsar_out_messages_total", "Messages delivered.", t.MessagesOut),
+		)
+	})
+}
+
+func sumTopics(loaded []*topic.Topic) []sample {
+	var in, out topic.Traffic
+	var storage, backlog, subscriptions int64
+	for _, t := range loaded {
+		stats, err := t.Stats()
+		if err != nil {
+			continue // It has been unloaded meanwhile.
+		}
+		in.Add(stats.In)
+		out.Add(stats.Out)
+		storage += stats.StorageBytes
+		subscriptions += int64(len(stats.Subscriptions))
+		for _, sub := range stats.Subscriptions {
+			backlog += sub.Backlog
+		}
+	}
+	return []sample{
+		gauge("pulsar_broker_subscriptions_count", "Subscriptions of loaded topics.", subscriptions),
+		gauge("pulsar_broker_msg_backlog", "Unacknowledged entries of loaded topics.", backlog),
+		gauge("pulsar_broker_storage_size", "Bytes stored by loaded topics.", storage),
+		gauge("pulsar_broker_rate_in", "Messages published per second.", in.MessageRate),
+		gauge("pulsar_broker_rate_out", "Messages delivered per second.", out.MessageRate),
+		gauge("pulsar_broker_throughput_in", "Bytes published per second.", in.ByteRate),
+		gauge("pulsar_broker_throughput_out", "Bytes delivered per second.", out.ByteRate),
+	}
+}

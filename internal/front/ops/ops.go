@@ -1,0 +1,205 @@
+// Package ops serves geminga's own routes, with which an operator watches and
+// changes a cluster's storage and metadata members. Any node answers them.
+//
+// Invariants:
+//   - A request changes only what is recorded in the metadata store, so nothing
+//     depends on its client staying, or on the node that took it.
+//   - What it says of bookies is no older than the request.
+//   - A page of another site cannot make a browser change anything.
+//   - Every failure is a JSON object with a reason, as in the admin API.
+package ops
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"mime"
+	"net/http"
+	"time"
+
+	"geminga/internal/base/meta"
+	"geminga/internal/base/meta/etcdstore"
+	"geminga/internal/base/wire/bookiewire"
+	"geminga/internal/storage/ledger"
+	"geminga/internal/storage/roster"
+)
+
+// Prefix starts the path of every route.
+const Prefix = "/admin/v2/geminga/"
+
+const (
+	// maxRequests bounds the requests under way. Further ones get 503.
+	maxRequests    = 64
+	requestTimeout = 30 * time.Second
+	// maxBodySize has room for 50,000 ledger ids.
+	maxBodySize = 1 << 20
+)
+
+// Options configures a Server. Those up to Logger are required.
+type Options struct {
+	Store   meta.Store
+	Roster  Roster
+	Repair  Repair
+	Members Members
+	Logger  *slog.Logger
+	// Standalone says that the only bookie there will ever be is this node's.
+	Standalone bool
+	// GuardedMetadata says that etcd asks for credentials. The routes that would
+	// lend this node's to anyone then answer only on loopback.
+	GuardedMetadata bool
+}
+
+// Server handles the paths under Prefix.
+type Server struct {
+	opts    Options
+	mux     *http.ServeMux
+	origins *http.CrossOriginProtection
+	slots   chan struct{}
+	// snapshotting holds a token during a snapshot, which keeps etcd from reusing space.
+	snapshotting chan struct{}
+}
+
+// New returns a server. It holds nothing that needs closing.
+func New(opts Options) *Server {
+	s := &Server{
+		opts: opts, mux: http.NewServeMux(), origins: http.NewCrossOriginProtection(),
+		slots: make(chan struct{}, maxRequests), snapshotting: make(chan struct{}, 1),
+	}
+	s.route("GET", "repair", s.repairStatus)
+	s.route("POST", "repair/accept-loss", s.acceptLoss)
+	s.route("GET", "bookies", s.listBookies)
+	s.route("GET", "bookies/{name}/decommission", s.decommissionStatus)
+	s.route("PUT", "bookies/{name}/decommission", s.startDecommission)
+	s.route("DELETE", "bookies/{name}/decommission", s.cancelDecommission)
+	s.route("GET", "meta/members", s.listMembers)
+	s.route("DELETE", "meta/members/{name}", s.removeMember)
+	s.mux.HandleFunc("GET "+Prefix+"meta/snapshot", s.streamSnapshot)
+	s.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		s.refuse(w, r, fail(http.StatusNotImplemented, "%.20s %.200s is not supported by geminga", r.Method, r.URL.EscapedPath()))
+	})
+	return s
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if s.origins.Check(r) != nil {
+		s.refuse(w, r, fail(http.StatusForbidden, "A page of another site may not change the cluster"))
+		return
+	}
+	select {
+	case s.slots <- struct{}{}:
+		defer func() { <-s.slots }()
+		s.mux.ServeHTTP(w, r)
+	default:
+		s.refuse(w, r, fail(http.StatusServiceUnavailable, "%d requests are under way already; try again", maxRequests))
+	}
+}
+
+// route adds a handler whose result is sent as JSON, or if it is nil, not at all.
+func (s *Server) route(method, path string, handle func(context.Context, *http.Request) (any, error)) {
+	s.mux.HandleFunc(method+" "+Prefix+path, func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
+		defer cancel()
+		result, err := handle(ctx, r)
+		if err != nil {
+			s.refuse(w, r, err)
+			return
+		}
+		if method != http.MethodGet {
+			s.opts.Logger.Info("admin request done", "method", method, "path", r.URL.Path, "client", r.RemoteAddr)
+		}
+		if result == nil {
+			w.WriteHeader(http.StatusNoContent)
+			return
+		}
+		respond(w, http.StatusOK, result)
+	})
+}
+
+func respond(w http.ResponseWriter, status int, result any) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(result) // A client that left needs no answer.
+}
+
+// decode fills v from the body. No HTML form can send the content type that it
+// requires, even from a browser too old to name its origin.
+func decode(r *http.Request, v any) error {
+	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != "application/json" {
+		return fail(http.StatusUnsupportedMediaType, "The content type must be application/json")
+	}
+	tooLarge := fail(http.StatusRequestEntityTooLarge, "The body is larger than the limit of %d KiB", maxBodySize>>10)
+	if r.ContentLength > maxBodySize {
+		return tooLarge
+	}
+	body, err := io.ReadAll(io.LimitReader(r.Body, maxBodySize+1))
+	switch {
+	case err != nil:
+		return fail(http.StatusBadRequest, "Cannot read the body: %v", err)
+	case len(body) > maxBodySize:
+		return tooLarge
+	}
+	if err := json.Unmarshal(body, v); err != nil {
+		return fail(http.StatusBadRequest, "The body is not the JSON that this route takes: %.200v", err)
+	}
+	return nil
+}
+
+// Failure is the body of an error.
+type Failure struct {
+	status int
+	Reason string `json:"reason"`
+}
+
+func (f *Failure) Error() string { return f.Reason }
+
+func fail(status int, format string, args ...any) *Failure {
+	return &Failure{status, fmt.Sprintf(format, args...)}
+}
+
+// Refuse answers a request that never reaches a Server, in the same form.
+func Refuse(w http.ResponseWriter, status int, why error) {
+	respond(w, status, Failure{Reason: why.Error()})
+}
+
+// statuses gives the status of the errors of lower layers; the first match wins.
+var statuses = []struct {
+	cause  error
+	status int
+}{
+	{roster.ErrInvalid, http.StatusBadRequest},
+	{roster.ErrUnknown, http.StatusNotFound},
+	{roster.ErrRefused, http.StatusConflict},
+	{ledger.ErrNotFound, http.StatusNotFound},
+	{bookiewire.ErrUnavailable, http.StatusServiceUnavailable},
+	{etcdstore.ErrNoSuchMember, http.StatusNotFound},
+	{etcdstore.ErrQuorumAtRisk, http.StatusConflict},
+	{etcdstore.ErrRefused, http.StatusConflict},
+	{meta.ErrConflict, http.StatusConflict},
+	{meta.ErrUnavailable, http.StatusServiceUnavailable},
+	{context.DeadlineExceeded, http.StatusServiceUnavailable},
+	{context.Canceled, http.StatusServiceUnavailable},
+}
+
+func (s *Server) refuse(w http.ResponseWriter, r *http.Request, err error) {
+	f := explain(err)
+	if f.status == http.StatusInternalServerError {
+		s.opts.Logger.Error("admin request failed", "method", r.Method, "path", r.URL.Path, "error", err)
+	}
+	respond(w, f.status, f)
+}
+
+func explain(err error) *Failure {
+	if f, ok := errors.AsType[*Failure](err); ok {
+		return f
+	}
+	for _, known := range statuses {
+		if errors.Is(err, known.cause) {
+			return &Failure{known.status, err.Error()}
+		}
+	}
+	return &Failure{http.StatusInternalServerError, err.Error()}
+}
