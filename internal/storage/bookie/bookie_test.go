@@ -89,8 +89,10 @@ func TestFencingReadWaitsForEarlierAdds(t *testing.T) {
 		if len(acked)+len(read) > 0 {
 			t.Fatal("an answer came before the sync")
 		}
-		wantErr(t, add(r.Bookie, bookiewire.Add{Entries: entries(1, 4, 4)}), bookiewire.ErrFenced)
+		late := make(chan error, 1)
+		r.Add(bookiewire.Add{Entries: entries(1, 4, 4)}, func(err error) { late <- err })
 		resume()
+		wantErr(t, <-late, bookiewire.ErrFenced)
 		must(t, errors.Join(<-acked, <-read))
 
 		r.crash()

@@ -168,7 +168,7 @@ func TestRejoinRefusesWhatIsNotItsOwn(t *testing.T) {
 		},
 	} {
 		t.Run(want, func(t *testing.T) {
-			run(t, func(t *testing.T, r *rig) {
+			run(t, func(_ *testing.T, r *rig) {
 				r.veteran()
 				spoil(r)
 				r.refusal(want)

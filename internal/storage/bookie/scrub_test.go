@@ -126,7 +126,7 @@ func TestLostLogIsNoticedAtStartAndMayBeRestored(t *testing.T) {
 }
 
 func TestRebuiltIndexLearnsOfDamageAgain(t *testing.T) {
-	run(t, func(t *testing.T, r *rig) {
+	run(t, func(_ *testing.T, r *rig) {
 		all := ids(0, 99, nil)
 		r.stored(all)
 		r.rot("/l0", 1, 50)
@@ -137,7 +137,7 @@ func TestRebuiltIndexLearnsOfDamageAgain(t *testing.T) {
 }
 
 func TestRepeatReplacesACopyThatRottedUnnoticed(t *testing.T) {
-	run(t, func(t *testing.T, r *rig) {
+	run(t, func(_ *testing.T, r *rig) {
 		all := ids(0, 99, nil)
 		r.stored(all)
 		r.rot("/l0", 1, 50)

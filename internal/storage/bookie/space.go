@@ -39,7 +39,7 @@ type room struct {
 	plain, reserved int64
 }
 
-var boundless = room{plain: math.MaxInt64, reserved: math.MaxInt64}
+var boundless = room{level: spaceAmple, plain: math.MaxInt64, reserved: math.MaxInt64}
 
 // and is the room when both must be written, and or when either will do.
 func (r room) and(o room) room {

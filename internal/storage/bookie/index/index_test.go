@@ -123,11 +123,18 @@ func TestIndexWithoutItsEarlierCommitsIsDamaged(t *testing.T) {
 	must(t, x.(*pebbleIndex).db.Flush())
 	must(t, x.Commit(Batch{Add: []entrylog.Run{{Ledger: 2, Log: 2}}}))
 	must(t, x.Close())
-
-	// Pebble then forgets its tables, and replays its log all the same.
-	markers, err := filepath.Glob(filepath.Join(dir, "marker.manifest.*"))
+	logs, err := filepath.Glob(filepath.Join(dir, "*.log"))
 	must(t, err)
-	must(t, os.Remove(markers[0]))
+	for _, flushed := range logs[:len(logs)-1] {
+		must(t, os.Remove(flushed))
+	}
+
+	// Pebble takes the flush's record for a torn one, and replays its log all the same.
+	manifests, err := filepath.Glob(filepath.Join(dir, "MANIFEST-*"))
+	must(t, err)
+	info, err := os.Stat(manifests[0])
+	must(t, err)
+	must(t, os.Truncate(manifests[0], info.Size()-1))
 	if x, err = open(dir); err == nil {
 		defer func() { must(t, x.Close()) }()
 		equal(t, len(collect(t, x.LedgerRuns, 1, 0, 9)), 1)
