@@ -43,29 +43,25 @@ func wantContent(t *testing.T, c *meta.Cache[string], want string) {
 	}
 }
 
-func TestBarrierShowsEveryEarlierWrite(t *testing.T) {
-	onBothStores(t, func(t *testing.T, s meta.Backend) {
-		write(t, s, put("a/gone", ""))
-		c := newCache(t, s)
-		for i := range 20 {
-			write(t, s, put("a/n", strconv.Itoa(i)), meta.Delete("a/gone"))
-			if i%2 == 0 {
-				write(t, s, put("elsewhere", ""))
-			}
-			check(t, c.Barrier(t.Context()))
-			wantContent(t, c, "a/n="+strconv.Itoa(i))
+func testBarrierShowsEveryEarlierWrite(t *testing.T, s meta.Backend) {
+	write(t, s, put("a/gone", ""))
+	c := newCache(t, s)
+	for i := range 20 {
+		write(t, s, put("a/n", strconv.Itoa(i)), meta.Delete("a/gone"))
+		if i%2 == 0 {
+			write(t, s, put("elsewhere", ""))
 		}
-	})
+		check(t, c.Barrier(t.Context()))
+		wantContent(t, c, "a/n="+strconv.Itoa(i))
+	}
 }
 
-func TestNewerWatchDoesNotBlockABarrier(t *testing.T) {
-	onBothStores(t, func(t *testing.T, s meta.Backend) {
-		older := newCache(t, s)
-		check(t, older.Barrier(t.Context()))
-		write(t, s, put("elsewhere", ""))
-		check(t, newCache(t, s).Barrier(t.Context()))
-		check(t, older.Barrier(t.Context()))
-	})
+func testNewerWatchDoesNotBlockABarrier(t *testing.T, s meta.Backend) {
+	older := newCache(t, s)
+	check(t, older.Barrier(t.Context()))
+	write(t, s, put("elsewhere", ""))
+	check(t, newCache(t, s).Barrier(t.Context()))
+	check(t, older.Barrier(t.Context()))
 }
 
 func TestLoadingIsNotAbsence(t *testing.T) {

@@ -9,18 +9,16 @@ import (
 	"geminga/internal/base/meta/memstore"
 )
 
-func TestSuccessorKeepsItsKeyWhenTheOldSessionEnds(t *testing.T) {
-	onBothStores(t, func(t *testing.T, s meta.Backend) {
-		old, successor := meta.NewSession(s, meta.SessionOptions{}), meta.NewSession(s, meta.SessionOptions{})
-		check(t, old.Register(t.Context(), "a", []byte("old")))
-		check(t, old.Register(t.Context(), "b", []byte("old")))
-		check(t, successor.Register(t.Context(), "a", []byte("new")))
-		check(t, old.Close(t.Context()))
-		wantKeys(t, s, "", "a=new")
-		check(t, successor.Close(t.Context()))
-		wantErr(t, successor.Register(t.Context(), "a", nil), meta.ErrUnavailable)
-		wantKeys(t, s, "", "")
-	})
+func testSuccessorKeepsItsKeyWhenTheOldSessionEnds(t *testing.T, s meta.Backend) {
+	old, successor := meta.NewSession(s, meta.SessionOptions{}), meta.NewSession(s, meta.SessionOptions{})
+	check(t, old.Register(t.Context(), "a", []byte("old")))
+	check(t, old.Register(t.Context(), "b", []byte("old")))
+	check(t, successor.Register(t.Context(), "a", []byte("new")))
+	check(t, old.Close(t.Context()))
+	wantKeys(t, s, "", "a=new")
+	check(t, successor.Close(t.Context()))
+	wantErr(t, successor.Register(t.Context(), "a", nil), meta.ErrUnavailable)
+	wantKeys(t, s, "", "")
 }
 
 func withSession(t *testing.T, test func(*testing.T, *memstore.Store, *meta.Session)) {

@@ -215,27 +215,34 @@ func TestPrefixesKeepClustersApart(t *testing.T) {
 	}
 }
 
+// leaveFreeSpace writes 8 MiB and compacts it away.
+func leaveFreeSpace(t *testing.T, e *Embedded) {
+	for range 8 {
+		commit(t, e, "count", strings.Repeat("0", 1<<20))
+	}
+	revision, err := e.Commit(t.Context(), put("count", "7"))
+	check(t, err)
+	_, err = e.client.Compact(t.Context(), int64(revision), clientv3.WithCompactPhysical())
+	check(t, err)
+	// Freed pages count as free only after a later commit with no reader behind it.
+	eventually(t, func() error {
+		commit(t, e, "other", "")
+		db := e.etcd.Server.Backend()
+		db.ForceCommit()
+		return unless(db.SizeInUse() < 1<<20, "%d bytes are in use", db.SizeInUse())
+	})
+}
+
 func TestCompactionBreaksOldWatchesAndDefragmentationFreesTheSpace(t *testing.T) {
 	ctx := t.Context()
 	e := start(t, t.TempDir())
-	for range 8 {
-		_, err := e.Commit(ctx, put("count", strings.Repeat("0", 1<<20)))
-		check(t, err)
-	}
-	revision, err := e.Commit(ctx, put("count", "7"))
-	check(t, err)
-	_, err = e.client.Compact(ctx, int64(revision), clientv3.WithCompactPhysical())
-	check(t, err)
+	leaveFreeSpace(t, e)
 	w, err := e.Watch(ctx, "", 1)
 	check(t, err)
 	if _, err := w.Next(); !errors.Is(err, meta.ErrCompacted) {
 		t.Errorf("the watch gave %v", err)
 	}
 
-	// Freed pages count as free only after a later commit.
-	_, err = e.Commit(ctx, put("other", ""))
-	check(t, err)
-	e.etcd.Server.Backend().ForceCommit()
 	check(t, e.defragment(ctx, 1<<20))
 	if size := e.etcd.Server.Backend().Size(); size > 1<<20 {
 		t.Errorf("the database still has %d bytes", size)

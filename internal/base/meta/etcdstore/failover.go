@@ -107,40 +107,32 @@ func (r *router) use(l *link) {
 		r.mu.Lock()
 		trusted := r.trusted == l
 		r.mu.Unlock()
-		if !trusted || r.check(r.ctx, l, patience) != nil {
+		if !trusted {
 			return
 		}
+		probe, err := r.check(r.ctx, l, patience)
+		if err != nil {
+			return
+		}
+		r.observe(r.probe, probe)
 	}
 }
 
 // check makes a linearizable read, which only a member with a quorum can answer.
-func (r *router) check(ctx context.Context, l *link, timeout time.Duration) error {
+func (r *router) check(ctx context.Context, l *link, timeout time.Duration) (*pb.RangeResponse, error) {
 	r.mu.Lock()
 	known := r.lineage
 	r.mu.Unlock()
 	ctx, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), timeout)
 	defer cancel()
-	resp, err := pb.NewKVClient(l).Range(ctx, r.probe)
+	probe, err := pb.NewKVClient(l).Range(ctx, r.probe)
 	if is(err, rpctypes.ErrNoLeader) || is(err, rpctypes.ErrLeaderChanged) {
-		return errNoQuorum
+		return nil, errNoQuorum
 	}
 	if err != nil {
-		return l.explain(err)
+		return nil, l.explain(err)
 	}
-	seen := lineageOf(resp)
-	if err := known.admits(seen); err != nil {
-		return err
-	}
-	r.mu.Lock()
-	// In the first search, another member may have answered meanwhile.
-	if err = (lineage{etcdID: r.lineage.etcdID, record: r.lineage.record}).admits(seen); known.etcdID != 0 || err == nil {
-		r.lineage.etcdID, r.lineage.record, err = seen.etcdID, seen.record, nil
-	}
-	r.mu.Unlock()
-	if err == nil {
-		r.observe(resp)
-	}
-	return err
+	return probe, known.admits(lineageOf(probe))
 }
 
 // discover learns the voters' addresses. It does so only if members advertise
@@ -165,6 +157,12 @@ func (r *router) discover(l *link) {
 	}
 }
 
+// offer is a link that has passed a check.
+type offer struct {
+	link  *link
+	probe *pb.RangeResponse
+}
+
 // search tries every member at once until one passes a check. It returns nil if
 // the router closes first.
 func (r *router) search(current *link) *link {
@@ -172,18 +170,19 @@ func (r *router) search(current *link) *link {
 	var suitors sync.WaitGroup
 	defer suitors.Wait()
 	defer cancel()
-	found := make(chan *link)
+	found := make(chan offer)
 	for _, address := range r.addresses() {
 		suitors.Go(func() { r.court(ctx, address, current, found) })
 	}
 	complained := false
 	for delay := 2 * time.Second; ; delay = 30 * time.Second {
 		select {
-		case l := <-found:
+		case first := <-found:
 			if complained {
-				r.log.Info("etcd answers", "address", l.address)
+				r.log.Info("etcd answers", "address", first.link.address)
 			}
-			return l
+			r.observe(r.probe, first.probe)
+			return first.link
 		case <-time.After(delay):
 			complained = true
 			r.log.Warn("waiting for etcd", "reason", r.describeFailures())
@@ -194,7 +193,7 @@ func (r *router) search(current *link) *link {
 }
 
 // court tries one address until ctx ends or it has handed over a link.
-func (r *router) court(ctx context.Context, address string, current *link, found chan<- *link) {
+func (r *router) court(ctx context.Context, address string, current *link, found chan<- offer) {
 	var l *link
 	if current != nil && current.address == address && current.alive.Err() == nil {
 		l = current
@@ -211,12 +210,13 @@ func (r *router) court(ctx context.Context, address string, current *link, found
 			l, err = r.dialer.connect(attempt, address)
 			cancel()
 		}
+		var probe *pb.RangeResponse
 		if err == nil {
-			err = r.check(ctx, l, attemptTimeout)
+			probe, err = r.check(ctx, l, attemptTimeout)
 		}
 		if err == nil {
 			select {
-			case found <- l:
+			case found <- offer{link: l, probe: probe}:
 				l = nil
 			case <-ctx.Done():
 			}

@@ -203,8 +203,8 @@ func (l *link) explain(err error) error {
 		return refusal
 	case is(err, rpctypes.ErrAuthFailed):
 		return refused("it does not accept the password of the user %q; check both", l.user)
-	case is(err, rpctypes.ErrUserEmpty) && l.user == "":
-		return refused("it has authentication on; set a user and a password")
+	case l.user == "" && (is(err, rpctypes.ErrUserEmpty) || is(err, rpctypes.ErrPermissionDenied)):
+		return refused("it has authentication on; set a user and a password, or grant access to the certificate's name")
 	case is(err, rpctypes.ErrPermissionDenied):
 		return refused("it denies this user access; grant a role that may read and write the prefix")
 	case status.Code(err) == codes.Unimplemented:

@@ -220,6 +220,9 @@ func (s *Store) remove(ctx context.Context, members []Member, target Member) err
 	if err != nil {
 		return err
 	}
+	if s.dialer == nil {
+		return refused("this store cannot reach its members one by one; open it with Dial")
+	}
 	if target.Leader {
 		// If this fails, the others hold an election, which only takes longer.
 		_ = s.onMember(ctx, target.reachedAt, func(ctx context.Context, l *link) error {

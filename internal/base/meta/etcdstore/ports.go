@@ -16,7 +16,6 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
-	"go.etcd.io/etcd/client/pkg/v3/types"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
@@ -174,26 +173,9 @@ func (p *ports) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		_ = json.NewEncoder(w).Encode(rep)
-	case r.Method == http.MethodPost && strings.HasPrefix(r.URL.Path, rafthttp.RaftPrefix):
-		if from, err := types.IDFromString(r.Header.Get("X-Server-From")); err == nil && !server.IsIDRemoved(uint64(from)) {
-			w = neverForbidden{w}
-		}
-		raft.ServeHTTP(w, r)
 	default:
 		raft.ServeHTTP(w, r)
 	}
-}
-
-// neverForbidden protects a peer that has yet to learn that this address has a
-// new member. etcd answers its messages to the former one with 403, which the
-// peer would take to mean that it was itself removed, and stop.
-type neverForbidden struct{ http.ResponseWriter }
-
-func (w neverForbidden) WriteHeader(code int) {
-	if code == http.StatusForbidden {
-		code = http.StatusConflict
-	}
-	w.ResponseWriter.WriteHeader(code)
 }
 
 // calledBy returns the peer addresses of members that took this one for theirs.

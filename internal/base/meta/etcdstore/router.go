@@ -1,6 +1,7 @@
 package etcdstore
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -83,7 +84,7 @@ func (r *router) Invoke(ctx context.Context, method string, args, reply any, _ .
 		err = l.Invoke(ctx, method, args, reply, grpc.Peer(&reached))
 		slow.Stop()
 		if err == nil {
-			r.observe(reply)
+			r.observe(args, reply)
 			return nil
 		}
 		if ctx.Err() != nil || status.Code(err) != codes.Unavailable && l.alive.Err() == nil {
@@ -169,8 +170,8 @@ func (r *router) distrust(l *link) {
 	}
 }
 
-// observe learns from the header of a trusted member's reply.
-func (r *router) observe(reply any) {
+// observe learns from a trusted member's reply.
+func (r *router) observe(request, reply any) {
 	headed, ok := reply.(interface{ GetHeader() *pb.ResponseHeader })
 	if !ok {
 		return
@@ -178,6 +179,12 @@ func (r *router) observe(reply any) {
 	header := headed.GetHeader()
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if read, ok := request.(*pb.RangeRequest); ok && bytes.Equal(read.GetKey(), r.probe.GetKey()) && len(read.GetRangeEnd()) == 0 {
+		seen := lineageOf(reply.(*pb.RangeResponse))
+		if r.lineage.etcdID = seen.etcdID; r.lineage.record == nil {
+			r.lineage.record = bytes.Clone(seen.record)
+		}
+	}
 	r.lineage.revision = max(r.lineage.revision, header.GetRevision())
 	if term := header.GetRaftTerm(); term != 0 && term != r.term {
 		r.term = term
