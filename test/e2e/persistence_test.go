@@ -144,7 +144,19 @@ func TestTooFewBookiesStopProducersAndNotConsumers(t *testing.T) {
 	f.expect(c, 3) // The same consumer: a reconnection would have brought 1 again.
 	f.ok(<-sent)
 
+	p.Close()
+	c.Close()
 	f.server.Kill(t)
 	f.restart()
 	f.expectOnly(f.subscribe(pulsar.ConsumerOptions{}), 1, 3)
+}
+
+// pulsar-admin 5 sends every policy's default when it creates a namespace.
+func TestNamespaceIsCreatedFromJavasDefaultPolicies(t *testing.T) {
+	f := onSharedServer(t)
+	f.server.MustDo(t, "PUT", "/admin/v2/namespaces/public/"+f.name, `{"auth_policies":{"namespace_auth":{}},
+		"replication_clusters":[],"deleted":false,"encryption_required":false,"subscription_auth_mode":"None",
+		"offload_threshold":-1,"offload_threshold_in_seconds":-1,"schema_compatibility_strategy":"UNDEFINED",
+		"is_allow_auto_update_schema_with_replicator":true,"schema_validation_enforced":false,"migrated":false}`)
+	f.expectNamespacePersistence("public/"+f.name, nil)
 }

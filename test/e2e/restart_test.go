@@ -66,16 +66,28 @@ func TestAttachedClientsCarryOnAcrossRestarts(t *testing.T) {
 	f := onOwnServer(t)
 	relay := f.throughRelay()
 	c, p := f.subscribe(pulsar.ConsumerOptions{}), f.producer(pulsar.ProducerOptions{})
-	for n, end := range []func(testing.TB){f.server.Stop, f.server.Kill} {
+	var acked position
+	// A client that reconnects may send a message twice, and it gets a new id.
+	// What must never come is an id that was acknowledged.
+	passOn := func(n int) {
 		f.sendNumbers(p, n)
-		f.ack(c, f.expect(c, n)...)
+		for got := -1; got < n; {
+			m := f.receive(c, 1)[0]
+			if got = numberOf(m); got < n-1 || !acked.before(positionOf(m.ID())) {
+				t.Fatalf("waiting for %d, got %d at %v, with %v acknowledged", n, got, m.ID(), acked)
+			}
+			f.ack(c, m)
+			acked = positionOf(m.ID())
+		}
+	}
+	for n, end := range []func(testing.TB){f.server.Stop, f.server.Kill} {
+		passOn(n)
 		relay.Retarget("")
 		end(t)
 		f.server.Restart(t)
 		relay.Retarget(f.server.PulsarAddr())
 	}
-	f.sendNumbers(p, 2)
-	f.expect(c, 2)
+	passOn(2)
 }
 
 func TestEveryGapBetweenAcksSurvives(t *testing.T) {

@@ -144,13 +144,14 @@ func TestConsumersGoOnWithTooFewBookies(t *testing.T) {
 
 // Recovery would find them, and every later entry would change its ordinal.
 func TestEntriesOfAFailedWriteNeverReappear(t *testing.T) {
-	for _, confirmed := range []int{0, 3} {
+	for _, confirmed := range []int{0, 5} {
 		run(t, func(t *testing.T, r *rig) {
 			fake := r.bookies.add(1)[0]
 			r.start()
 			c, p := r.subscribe("s"), r.producer()
-			sent := p.publish(confirmed)
 			failed := fmt.Sprintf("%016x", r.listed(partition.Segments)[0])
+			r.store.SetDown(true) // A spare that is on its way comes before the end is recorded.
+			sent := p.publish(confirmed)
 			r.store.SetFault(func(call memstore.Call) memstore.Fault {
 				return memstore.Fault{Drop: call.Writes("ledgers/"+failed) || call.Writes("ledger-deletions/"+failed)}
 			})
@@ -161,6 +162,7 @@ func TestEntriesOfAFailedWriteNeverReappear(t *testing.T) {
 
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
+			time.AfterFunc(time.Second, func() { r.store.SetDown(false) })
 			if _, err := r.topic().AddProducer(ctx, topic.ProducerSpec{Client: &client{}}); !errors.Is(err, context.DeadlineExceeded) {
 				t.Fatalf("with the end of the failed ledger not on record, a producer got %v", err)
 			}

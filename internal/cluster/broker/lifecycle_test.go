@@ -123,7 +123,7 @@ func TestStickyConsumerTakesItsRangesBackFromItsDeadConnection(t *testing.T) {
 }
 
 func TestReaderDoesNotInheritTheCursorOfItsDeadConnection(t *testing.T) {
-	run(t, func(t *testing.T, r *rig) {
+	run(t, func(_ *testing.T, r *rig) {
 		r.start()
 		ghost, err := r.trySubscribe(r.topic(), "reader", false, dispatch.Exclusive)
 		r.must(err)

@@ -178,7 +178,7 @@ func TestNewMessagesDoNotInheritTheAcksOfAVanishedLedger(t *testing.T) {
 }
 
 func TestAcksDoNotSlideOntoTheLedgerAfterAVanishedOne(t *testing.T) {
-	run(t, func(t *testing.T, r *rig) {
+	run(t, func(_ *testing.T, r *rig) {
 		fakes := r.bookies.add(2)
 		r.start()
 		p := r.producer()

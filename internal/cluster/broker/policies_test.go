@@ -170,7 +170,7 @@ func TestATopicNeverRunsWithoutItsPolicies(t *testing.T) {
 }
 
 func TestQuorumsThatCannotBeMetKeepTheOldLedgerForThoseWhoHaveIt(t *testing.T) {
-	run(t, func(t *testing.T, r *rig) {
+	run(t, func(_ *testing.T, r *rig) {
 		r.bookies.add(1)
 		r.start()
 		namespace, _ := r.scopes()

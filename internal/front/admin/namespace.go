@@ -59,8 +59,9 @@ var policiesOff = map[string][]any{
 	"offload_threshold_in_seconds":   {-1.0},
 	"schema_compatibility_strategy":  {"UNDEFINED"},
 
-	"dispatcherPauseOnAckStatePersistentEnabled": {false},
-	"schema_auto_update_compatibility_strategy":  {"Full"},
+	"dispatcherPauseOnAckStatePersistentEnabled":  {false},
+	"is_allow_auto_update_schema_with_replicator": {true},
+	"schema_auto_update_compatibility_strategy":   {"Full"},
 
 	// The Go client sends 0 whenever it names bundles. With no object store to
 	// offload to, Pulsar does nothing about it either.
