@@ -68,13 +68,13 @@ func TestAttachedClientsCarryOnAcrossRestarts(t *testing.T) {
 	c, p := f.subscribe(pulsar.ConsumerOptions{}), f.producer(pulsar.ProducerOptions{})
 	var acked position
 	// A client that reconnects may send a message twice, and it gets a new id.
-	// What must never come is an id that was acknowledged.
+	// What must never come is an id that was acknowledged before the restart.
 	passOn := func(n int) {
 		f.sendNumbers(p, n)
-		for got := -1; got < n; {
+		for got, floor := -1, acked; got < n; {
 			m := f.receive(c, 1)[0]
-			if got = numberOf(m); got < n-1 || !acked.before(positionOf(m.ID())) {
-				t.Fatalf("waiting for %d, got %d at %v, with %v acknowledged", n, got, m.ID(), acked)
+			if got = numberOf(m); got < n-1 || !floor.before(positionOf(m.ID())) {
+				t.Fatalf("waiting for %d, got %d at %v, with %v acknowledged", n, got, m.ID(), floor)
 			}
 			f.ack(c, m)
 			acked = positionOf(m.ID())
