@@ -23,7 +23,7 @@ var (
 	crashReport = regexp.MustCompile(`(?m)^(WARNING: DATA RACE|panic: |fatal error: )|http: panic serving`)
 )
 
-// process is one run of the server.
+// process is one run of the binary.
 type process struct {
 	cmd    *exec.Cmd
 	stdout output
@@ -79,13 +79,38 @@ func (p *process) end(signal syscall.Signal) error {
 		return nil
 	}
 	p.ended = true
-	err := p.signalAndWait(signal)
-	log := p.log.String()
-	if at := crashReport.FindStringIndex(log); at != nil {
-		report := log[at[0]:]
-		err = errors.Join(err, fmt.Errorf("the server reported:\n%s", report[:min(len(report), maxShownLog)]))
+	return errors.Join(p.signalAndWait(signal), p.crash())
+}
+
+// awaitExit is for a process that is to end by itself. It returns its status.
+func (p *process) awaitExit() (int, error) {
+	select {
+	case <-p.exited:
+		p.ended = true
+		return p.cmd.ProcessState.ExitCode(), p.crash()
+	case <-time.After(Patience):
+		return 0, errors.Join(fmt.Errorf("still running after %v", Patience), p.end(syscall.SIGQUIT))
 	}
-	return err
+}
+
+func (p *process) hasExited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// crash returns the first panic or data race that the process has reported.
+func (p *process) crash() error {
+	log := p.log.String()
+	at := crashReport.FindStringIndex(log)
+	if at == nil {
+		return nil
+	}
+	report := log[at[0]:]
+	return fmt.Errorf("the server reported:\n%s", report[:min(len(report), maxShownLog)])
 }
 
 func (p *process) signalAndWait(signal syscall.Signal) error {

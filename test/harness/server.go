@@ -1,5 +1,5 @@
-// Package harness runs the real geminga binary for black-box tests, and gives
-// them clients to reach it with.
+// Package harness runs the real geminga binary for black-box tests, standalone
+// or as a cluster, and gives them clients to reach it with.
 //
 // Invariants:
 //   - A server listens on free loopback ports, so tests may run in parallel.
@@ -31,7 +31,7 @@ type Option []string
 // Set gives a setting a value.
 func Set(key, value string) Option { return Option{"--set", key + "=" + value} }
 
-// Args passes further arguments to geminga standalone.
+// Args passes further arguments to the server.
 func Args(args ...string) Option { return args }
 
 // Server is a standalone server and its data directory.
@@ -59,7 +59,7 @@ func Start(t testing.TB, options ...Option) *Server {
 		if err := s.process.end(syscall.SIGTERM); err != nil {
 			t.Error(err)
 		}
-		showIfFailed(t, s.Logs())
+		showIfFailed(t, "server", s.Logs())
 	})
 	if err := s.start(); err != nil {
 		t.Fatal(err)
@@ -67,8 +67,15 @@ func Start(t testing.TB, options ...Option) *Server {
 	return s
 }
 
-func (s *Server) start(extra ...Option) error {
-	args := []string{"standalone", "--data-dir", s.DataDir, "--pulsar-port", "0", "--http-port", "0"}
+func (s *Server) start(extra ...Option) (err error) {
+	if err := s.launch([]string{"standalone", "--data-dir", s.DataDir, "--pulsar-port", "0", "--http-port", "0"}, extra); err != nil {
+		return err
+	}
+	s.PulsarURL, s.HTTPURL, err = s.process.awaitURLs()
+	return err
+}
+
+func (s *Server) launch(args []string, extra []Option) error {
 	for _, option := range slices.Concat(s.options, extra) {
 		args = append(args, option...)
 	}
@@ -77,8 +84,7 @@ func (s *Server) start(extra ...Option) error {
 		return err
 	}
 	s.oldLogs, s.process = s.Logs(), p
-	s.PulsarURL, s.HTTPURL, err = p.awaitURLs()
-	return err
+	return nil
 }
 
 // Kill ends the server with SIGKILL.
@@ -122,25 +128,32 @@ func (s *Server) Logs() string {
 	return s.oldLogs + s.process.log.String()
 }
 
-func showIfFailed(t testing.TB, log string) {
+func showIfFailed(t testing.TB, whose, log string) {
 	if !t.Failed() {
 		return
 	}
 	if over := len(log) - maxShownLog; over > 0 {
 		log = fmt.Sprintf("[%d bytes left out]\n%s", over, log[over:])
 	}
-	t.Logf("server log:\n%s", log)
+	t.Logf("%s log:\n%s", whose, log)
 }
 
 // Eventually polls until check returns nil, and fails the test with its last
 // error if Patience runs out.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
+	EventuallyEvery(t, pollInterval, check)
+}
+
+// EventuallyEvery is Eventually for a check that costs the servers too much to
+// be made all the time.
+func EventuallyEvery(t testing.TB, interval time.Duration, check func() error) {
+	t.Helper()
 	deadline := time.Now().Add(Patience)
 	for err := check(); err != nil; err = check() {
 		if time.Now().After(deadline) {
 			t.Fatalf("still after %v: %v", Patience, err)
 		}
-		time.Sleep(pollInterval)
+		time.Sleep(interval)
 	}
 }

@@ -37,7 +37,7 @@ func (sh *Shared) Get(t testing.TB) *Server {
 		t.Fatalf("%v\n%s", sh.err, s.Logs())
 	}
 	before := len(s.Logs())
-	t.Cleanup(func() { showIfFailed(t, s.Logs()[before:]) })
+	t.Cleanup(func() { showIfFailed(t, "server", s.Logs()[before:]) })
 	return s
 }
 
