@@ -66,28 +66,16 @@ func TestAttachedClientsCarryOnAcrossRestarts(t *testing.T) {
 	f := onOwnServer(t)
 	relay := f.throughRelay()
 	c, p := f.subscribe(pulsar.ConsumerOptions{}), f.producer(pulsar.ProducerOptions{})
-	var acked position
-	// A client that reconnects may send a message twice, and it gets a new id.
-	// What must never come is an id that was acknowledged before the restart.
-	passOn := func(n int) {
-		f.sendNumbers(p, n)
-		for got, floor := -1, acked; got < n; {
-			m := f.receive(c, 1)[0]
-			if got = numberOf(m); got < n-1 || !floor.before(positionOf(m.ID())) {
-				t.Fatalf("waiting for %d, got %d at %v, with %v acknowledged", n, got, m.ID(), floor)
-			}
-			f.ack(c, m)
-			acked = positionOf(m.ID())
-		}
-	}
 	for n, end := range []func(testing.TB){f.server.Stop, f.server.Kill} {
-		passOn(n)
+		f.sendNumbers(p, n)
+		f.ack(c, f.expect(c, n)...)
 		relay.Retarget("")
 		end(t)
 		f.server.Restart(t)
 		relay.Retarget(f.server.PulsarAddr())
 	}
-	passOn(2)
+	f.sendNumbers(p, 2)
+	f.expect(c, 2)
 }
 
 func TestEveryGapBetweenAcksSurvives(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/memstore"
+	"geminga/internal/cluster/broker"
 	"geminga/internal/topics/dispatch"
 	"geminga/internal/topics/topic"
 )
@@ -24,6 +25,17 @@ func TestUnloadFinishesTheSendsUnderWay(t *testing.T) {
 			t.Fatalf("%d receipts, or a client was not told to reconnect", len(receipts))
 		}
 		r.expect(r.subscribe("s"), receipts)
+	})
+}
+
+func TestAStoppingBrokerSendsNobodyToItself(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.producer()
+		r.must(r.Close(t.Context()))
+		if _, err := r.Lookup(t.Context(), topicName); !errors.Is(err, broker.ErrClosed) {
+			t.Fatalf("got %v", err)
+		}
 	})
 }
 

@@ -18,6 +18,9 @@ type Owner struct {
 // Lookup returns a topic's owner, which this broker becomes if there is none.
 // The topic need not exist if its first client could create it.
 func (b *Broker) Lookup(ctx context.Context, t name.Topic) (Owner, error) {
+	if b.ctx.Err() != nil {
+		return Owner{}, ErrClosed
+	}
 	found, err := b.opts.Catalog.Resolve(ctx, t)
 	if err != nil && !b.creatable(t, err) {
 		return Owner{}, err

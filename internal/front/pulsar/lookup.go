@@ -29,6 +29,12 @@ func parseTopic(text string) (name.Topic, error) {
 func (c *conn) lookup(ctx context.Context, cmd *pb.CommandLookupTopic) {
 	response := &pb.CommandLookupTopicResponse{RequestId: cmd.RequestId}
 	if owner, err := c.findOwner(ctx, cmd); err != nil {
+		if errors.Is(err, broker.ErrClosed) {
+			// The end of the connection is the answer. A Go client that tried to attach
+			// here would reconnect twice, which repeats sends and discards deliveries;
+			// one that was refused would hang up on its last receipts.
+			<-ctx.Done()
+		}
 		response.Response = pb.CommandLookupTopicResponse_Failed.Enum()
 		response.Error, response.Message = describe(err)
 	} else {
