@@ -462,59 +462,6 @@ func (*RepairLock) Descriptor() ([]byte, []int) {
 	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{6}
 }
 
-// Bookie is the identity of the bookie on the node that its key names.
-type Bookie struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Cookie        []byte                 `protobuf:"bytes,2,opt,name=cookie,proto3" json:"cookie,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Bookie) Reset() {
-	*x = Bookie{}
-	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[7]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Bookie) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Bookie) ProtoMessage() {}
-
-func (x *Bookie) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[7]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Bookie.ProtoReflect.Descriptor instead.
-func (*Bookie) Descriptor() ([]byte, []int) {
-	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{7}
-}
-
-func (x *Bookie) GetId() string {
-	if x != nil {
-		return x.Id
-	}
-	return ""
-}
-
-func (x *Bookie) GetCookie() []byte {
-	if x != nil {
-		return x.Cookie
-	}
-	return nil
-}
-
 var File_internal_storage_ledger_ledgerpb_ledger_proto protoreflect.FileDescriptor
 
 const file_internal_storage_ledger_ledgerpb_ledger_proto_rawDesc = "" +
@@ -546,10 +493,7 @@ const file_internal_storage_ledger_ledgerpb_ledger_proto_rawDesc = "" +
 	"\bDeletion\"\x0e\n" +
 	"\fAuditRequest\"\f\n" +
 	"\n" +
-	"RepairLock\"0\n" +
-	"\x06Bookie\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
-	"\x06cookie\x18\x02 \x01(\fR\x06cookie*W\n" +
+	"RepairLock*W\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -570,7 +514,7 @@ func file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_storage_ledger_ledgerpb_ledger_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_internal_storage_ledger_ledgerpb_ledger_proto_goTypes = []any{
 	(State)(0),           // 0: geminga.ledger.State
 	(*Ledger)(nil),       // 1: geminga.ledger.Ledger
@@ -580,7 +524,6 @@ var file_internal_storage_ledger_ledgerpb_ledger_proto_goTypes = []any{
 	(*Deletion)(nil),     // 5: geminga.ledger.Deletion
 	(*AuditRequest)(nil), // 6: geminga.ledger.AuditRequest
 	(*RepairLock)(nil),   // 7: geminga.ledger.RepairLock
-	(*Bookie)(nil),       // 8: geminga.ledger.Bookie
 }
 var file_internal_storage_ledger_ledgerpb_ledger_proto_depIdxs = []int32{
 	0, // 0: geminga.ledger.Ledger.state:type_name -> geminga.ledger.State
@@ -604,7 +547,7 @@ func file_internal_storage_ledger_ledgerpb_ledger_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_storage_ledger_ledgerpb_ledger_proto_rawDesc), len(file_internal_storage_ledger_ledgerpb_ledger_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
