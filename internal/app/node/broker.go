@@ -83,9 +83,10 @@ func (n *Node) serveTerm(term context.Context, store meta.Backend, ledgers *ledg
 }
 
 func (n *Node) yieldBroker(why error) {
-	if before := n.setUnready(why); before.Error() != why.Error() {
+	if n.serving.Load() != nil || n.whyUnready().Error() != why.Error() {
 		n.log.Warn(why.Error())
 	}
+	n.setUnready(why)
 	ctx, cancel := context.WithTimeout(context.Background(), yieldTimeout)
 	defer cancel()
 	if err := n.stopBroker(ctx); err != nil {

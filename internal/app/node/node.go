@@ -96,7 +96,7 @@ func Open(ctx context.Context, opts Options) (*Node, error) {
 		opts.FS = vfs.OS{}
 	}
 	n := &Node{opts: opts, log: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), roles: AllRoles}
-	n.unready.Store(new(errStarting))
+	n.setUnready(errStarting)
 	if err := n.open(ctx); err != nil {
 		return nil, errors.Join(err, n.Close(ctx))
 	}
@@ -139,10 +139,12 @@ func (n *Node) openDataDir() (err error) {
 	if c != nil {
 		who.name, who.insists = cmp.Or(c.Name, defaultName(s, n.dir.path)), c.Name != ""
 		who.founds = who.founds && c.Peers == "" && c.Join == ""
-		if c.Peers != "" && !n.dir.hasMetadata() {
-			if who.name, err = nameAmongPeers(*c, s); err != nil {
+		if c.Peers != "" {
+			listed, err := nameAmongPeers(*c, s)
+			if err != nil && !n.dir.hasMetadata() { // A member with data has no need of the list.
 				return err
 			}
+			who.name = cmp.Or(listed, who.name)
 		}
 	}
 	name, release, err := n.dir.open(who)
@@ -189,8 +191,7 @@ func (n *Node) Close(ctx context.Context) error {
 
 func (n *Node) standalone() bool { return n.opts.Cluster == nil }
 
-// setUnready returns the reason that it replaces.
-func (n *Node) setUnready(why error) error { return *n.unready.Swap(&why) }
+func (n *Node) setUnready(why error) { n.unready.Store(&why) }
 
 func (n *Node) whyUnready() error { return *n.unready.Load() }
 

@@ -97,8 +97,8 @@ func isOwn(s config.Settings, ownPort int) func(address string) bool {
 	}
 }
 
-// nameAmongPeers returns this node's name in --meta-peers, for a member with no
-// data. etcdstore would refuse the same, but only after a directory is named.
+// nameAmongPeers returns this node's name in --meta-peers. etcdstore would
+// refuse a list without it too, but only after the directory has been named.
 func nameAmongPeers(c ClusterOptions, s config.Settings) (string, error) {
 	if c.Join != "" {
 		return "", errors.New("--meta-peers forms a cluster and --join enters one; give only one of them")
