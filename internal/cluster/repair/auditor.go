@@ -167,7 +167,7 @@ func (a *auditor) auditChanges(ctx context.Context, members []roster.Member, req
 		}
 		a.work.hasten(began)
 	}
-	if err := a.audit(ctx, slices.Sorted(maps.Keys(ids))); err != nil {
+	if _, err := a.audit(ctx, slices.Sorted(maps.Keys(ids))); err != nil {
 		return err
 	}
 	if a.view, a.fingerprint = now, fingerprint(members); full {
@@ -176,10 +176,11 @@ func (a *auditor) auditChanges(ctx context.Context, members []roster.Member, req
 	return nil
 }
 
-func (a *auditor) audit(ctx context.Context, ids []int64) error {
+// audit also counts the ledgers that are deleted, or about to be.
+func (a *auditor) audit(ctx context.Context, ids []int64) (deleted int, _ error) {
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(concurrentAudits)
-	var mu sync.Mutex // Guards the worklist until the group ends.
+	var mu sync.Mutex // Guards the worklist and the count until the group ends.
 	for _, id := range ids {
 		if groupCtx.Err() != nil {
 			break
@@ -195,6 +196,9 @@ func (a *auditor) audit(ctx context.Context, ids []int64) error {
 			}
 			mu.Lock()
 			newLoss := a.work.audited(id, f, time.Now())
+			if errors.Is(err, ledger.ErrNotFound) {
+				deleted++
+			}
 			mu.Unlock()
 			if newLoss {
 				a.logLoss(id, f)
@@ -202,7 +206,8 @@ func (a *auditor) audit(ctx context.Context, ids []int64) error {
 			return nil
 		})
 	}
-	return errors.Join(group.Wait(), ctx.Err())
+	err := errors.Join(group.Wait(), ctx.Err())
+	return deleted, err
 }
 
 func (a *auditor) publish(ctx context.Context, report *repairpb.Report) error {
@@ -244,7 +249,7 @@ func (a *auditor) dismiss(ctx context.Context, requests []meta.Record[int64]) er
 	return a.requests.Barrier(ctx)
 }
 
-// finishDrains decommissions each draining bookie that no record names.
+// finishDrains decommissions each draining bookie that no live ledger names.
 func (a *auditor) finishDrains(ctx context.Context, members []roster.Member, report *repairpb.Report) error {
 	for _, m := range members {
 		if m.Standing != roster.Draining || report.GetRemaining()[string(m.ID)] > 0 {
@@ -260,8 +265,16 @@ func (a *auditor) finishDrains(ctx context.Context, members []roster.Member, rep
 				naming = append(naming, l.ID)
 			}
 		}
-		if len(naming) > 0 {
-			return errors.Join(a.audit(ctx, naming), a.publish(ctx, a.work.report()))
+		deleted, err := a.audit(ctx, naming)
+		if err == nil {
+			err = a.publish(ctx, a.work.report())
+		}
+		if err != nil {
+			return err
+		}
+		// A deletion may itself be waiting for the bookie to be retired.
+		if deleted < len(naming) {
+			continue
 		}
 		if err := roster.Decommission(ctx, a.Store, m.ID); err != nil {
 			return err

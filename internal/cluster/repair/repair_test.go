@@ -223,3 +223,43 @@ func TestASoundClusterAsksNothingOfTheStore(t *testing.T) {
 		r.store.SetFault(nil)
 	})
 }
+
+func TestADeletionThatWaitsForADeadBookieDoesNotStopItsDecommission(t *testing.T) {
+	inCluster(t, 2, Options{}, func(t *testing.T, r *rig) {
+		g, dead := r.create(quorums(2, 2, 1)), r.nodes[0]
+		must(t, g.append(5))
+		g.abandon()
+		r.kill(dead)
+		_, err := r.store.Commit(r.ctx, meta.Txn{Then: []meta.Op{ledger.DeleteOp(g.ID())}})
+		must(t, err)
+		r.broker.ledgers.Collect()
+		must(t, roster.Drain(r.ctx, r.store, dead.name))
+		r.await("the ledger is gone", func(Status) bool {
+			_, err := r.broker.ledgers.Open(r.ctx, g.ID())
+			return errors.Is(err, ledger.ErrNotFound)
+		})
+	})
+}
+
+func TestRotAtTheEndOfAnOpenLedgerIsReportedAndCanBeAccepted(t *testing.T) {
+	inCluster(t, 1, Options{}, func(t *testing.T, r *rig) {
+		g := r.create(quorums(1, 1, 1))
+		must(t, g.append(20))
+		g.abandon()
+		time.Sleep(time.Minute)
+		r.spoil(r.nodes[0])
+		r.kill(r.nodes[0])
+		r.start(r.nodes[0])
+		if _, err := r.broker.ledgers.Recover(r.ctx, g.ID()); !errors.Is(err, ledger.ErrDamaged) {
+			t.Fatalf("recovery gave %v", err)
+		}
+		r.await("the loss shows", func(s Status) bool { return s.LostLedgerCount == 1 })
+		_, err := r.monitor.AcceptLoss(r.ctx, nil)
+		must(t, err)
+		l, err := r.broker.ledgers.Recover(r.ctx, g.ID())
+		if must(t, err); l.End().LastEntry != 19 {
+			t.Errorf("it ends at %+v", l.End())
+		}
+		r.awaitRepair()
+	})
+}

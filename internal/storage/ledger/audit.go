@@ -1,11 +1,11 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
-	"sync"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
@@ -71,7 +71,7 @@ type Finding struct {
 	// still vouch for where it ends.
 	Endless bool
 
-	lost span
+	lost []span // As runs.
 }
 
 // Sound reports whether there is nothing to repair.
@@ -93,7 +93,22 @@ func (c *Client) audit(ctx context.Context, id, through int64) (Finding, error) 
 	if err != nil {
 		return Finding{}, err
 	}
-	f := Finding{Owner: rec.owner, Recovering: rec.state == stateInRecovery, lost: noSpan()}
+	for {
+		f, err := c.auditRecord(ctx, id, rec, through)
+		if err != nil || f.Sound() {
+			return f, err
+		}
+		// Bookies rightly lack entries that were deleted, or that a later record
+		// puts elsewhere.
+		audited := rec.revision
+		if rec, err = c.loadUndeleted(ctx, id); err != nil || rec.revision == audited || !f.Lost && !f.Endless {
+			return f, err
+		}
+	}
+}
+
+func (c *Client) auditRecord(ctx context.Context, id int64, rec record, through int64) (Finding, error) {
+	f := Finding{Owner: rec.owner, Recovering: rec.state == stateInRecovery}
 	for _, bookie := range rec.bookies() {
 		if c.bookies.Condition(bookie).Departing() {
 			f.Departing = append(f.Departing, bookie)
@@ -104,11 +119,8 @@ func (c *Client) audit(ctx context.Context, id, through int64) (Finding, error) 
 			return Finding{}, err
 		}
 	}
-	if f.Lost = !f.lost.empty(); f.Sound() {
-		return f, nil
-	}
-	// The bookies of a ledger that is being deleted have rightly nothing to show.
-	return f, c.checkNotDeleted(ctx, id)
+	f.Lost = len(f.lost) > 0
+	return f, nil
 }
 
 func (c *Client) auditFragment(ctx context.Context, id int64, rec record, index int, through int64, f *Finding) error {
@@ -117,41 +129,53 @@ func (c *Client) auditFragment(ctx context.Context, id int64, rec record, index 
 	_, replaceable := c.replace(Vacancy{Ledger: id, Quorums: rec.quorums, Ensemble: ensemble, Recovery: true}, departing)
 	f.NeedsSpare = f.NeedsSpare || replaceable != departing
 	var silent positions
+	gap := bookiewire.NoEntry
 	_, err := c.survey(ctx, id, rec, index, through, func(found census) error {
 		silent |= found.silent()
+		if gap == bookiewire.NoEntry {
+			gap = found.firstUnconfirmedGap()
+		}
 		f.note(found, rec.accepted, gone)
 		return nil
 	})
-	f.Short = f.Short || gone != 0
+	// A bookie that has left the roster may stop answering unannounced.
+	f.Short = f.Short || c.where(ensemble, Condition.absent) != 0
 	if err != nil || rec.settled(index) {
 		return err
 	}
-	limbo := c.inLimbo(ctx, id, ensemble)
-	f.Short = f.Short || limbo != 0
+	// A bookie in limbo will not call even an unwritten entry absent.
+	const unwritten = 1 << 62
+	limbo := c.callDamaged(ctx, id, ensemble, unwritten)
 	f.Unsettled = limbo|replaceable != 0
-	f.Endless = !rec.quorums.vetoesAll(^(gone&silent | limbo))
+	voters := ^(gone&silent | limbo)
+	f.Endless = !rec.quorums.vetoesAll(voters)
+	if gap != bookiewire.NoEntry && !f.Endless {
+		// Recovery reads this far, and a damaged copy is no vote either way.
+		voters &^= c.callDamaged(ctx, id, ensemble, gap)
+		f.Endless = (voters & rec.quorums.writeSet(gap)).count() < rec.quorums.veto()
+	}
+	f.Short = f.Short || limbo != 0 || f.Endless
 	return nil
 }
 
-func (f *Finding) note(found census, accepted span, gone positions) {
-	f.lost = f.lost.with(found.lost(accepted, gone))
-	f.Short = f.Short || found.silent() != 0 || !f.lost.empty()
+func (f *Finding) note(found census, accepted []span, gone positions) {
+	f.lost = append(f.lost, found.quorums.runsOf(found.lost(accepted, gone))...)
+	f.Short = f.Short || found.silent() != 0 || len(f.lost) > 0
 	for position := 0; !f.Short && position < len(found.held); position++ {
 		f.Short = !found.gaps(position).IsEmpty()
 	}
 }
 
-func (c *Client) checkNotDeleted(ctx context.Context, id int64) error {
+func (c *Client) loadUndeleted(ctx context.Context, id int64) (record, error) {
 	// The intent is read first, since it goes when the record does.
 	intent, err := c.store.Get(ctx, intentKey(id))
 	if err != nil {
-		return err
+		return record{}, err
 	}
 	if intent.Exists() {
-		return ErrNotFound
+		return record{}, ErrNotFound
 	}
-	_, err = c.load(ctx, id)
-	return err
+	return c.load(ctx, id)
 }
 
 // where returns the positions whose bookies' conditions pass a test.
@@ -168,71 +192,60 @@ func (c *Client) where(ensemble []bookiewire.BookieID, test func(Condition) bool
 // last that it covered. If the fragment is still being written, that is the
 // highest which it holds when the survey starts, or through if that is lower.
 func (c *Client) survey(ctx context.Context, id int64, rec record, index int, through int64, visit func(census) error) (int64, error) {
-	frag, rest := rec.fragments[index], rec.span(index)
-	for !rest.empty() {
+	frag, rest, confirmed := rec.fragments[index], rec.span(index), rec.confirmed()
+	if !rec.settled(index) {
+		// Bookies answer at different moments. Only what was confirmed before any
+		// was asked for its entries is sure to be among them.
+		reach := c.count(ctx, id, rec, frag, span{rest.first, rest.first})
+		confirmed, rest.last = reach.confirmed, min(through, max(reach.highest, reach.confirmed))
+		reach.span = span{rest.first, rest.first - 1} // It shows only who is silent.
+		if err := cmp.Or(ctx.Err(), visit(reach)); err != nil {
+			return 0, err
+		}
+	}
+	for ; !rest.empty(); rest.first += bookiewire.MaxListSpan {
 		found := c.count(ctx, id, rec, frag, rest)
 		if err := ctx.Err(); err != nil {
 			return 0, err
 		}
-		if rest.last == math.MaxInt64 {
-			rest.last = min(through, max(found.highest, found.confirmed))
-			found.span.last = min(found.span.last, rest.last)
-		}
+		found.confirmed = confirmed
 		if err := visit(found); err != nil {
 			return 0, err
 		}
-		rest.first += bookiewire.MaxListSpan
 	}
 	return rest.last, nil
 }
 
 // count takes a census of as much of a span as one List may ask about.
 func (c *Client) count(ctx context.Context, id int64, rec record, frag fragment, s span) census {
-	ctx, cancel := context.WithTimeout(ctx, c.opts.BookieTimeout)
-	defer cancel()
 	s.last = min(s.last, s.first+bookiewire.MaxListSpan-1)
-	holdings := make([]bookiewire.Holding, len(frag.ensemble))
-	c.each(frag.ensemble, func(position int, bookie bookiewire.Bookie) {
-		if holding, err := bookie.List(ctx, bookiewire.List{Ledger: id, First: s.first, Last: s.last}); err == nil {
-			holdings[position] = holding
-		}
+	replies := c.poll(ctx, frag.ensemble, func(ctx context.Context, bookie bookiewire.Bookie) reply {
+		holding, err := bookie.List(ctx, bookiewire.List{Ledger: id, First: s.first, Last: s.last})
+		return reply{holding: holding, err: err}
 	})
 	found := census{
-		quorums: rec.quorums, span: s, held: make([]*roaring64.Bitmap, len(holdings)),
+		quorums: rec.quorums, span: s, held: make([]*roaring64.Bitmap, len(replies)),
 		confirmed: rec.confirmed(), highest: bookiewire.NoEntry,
 	}
-	for position, holding := range holdings {
-		if found.held[position] = holding.Entries; holding.Entries != nil {
-			found.confirmed, found.highest = max(found.confirmed, holding.LAC), max(found.highest, holding.Last)
+	for position, got := range replies {
+		if got.err == nil {
+			found.held[position] = got.holding.Entries
+			found.confirmed, found.highest = max(found.confirmed, got.holding.LAC), max(found.highest, got.holding.Last)
 		}
 	}
 	return found
 }
 
-// inLimbo finds the bookies that will not call even an unwritten entry absent.
-func (c *Client) inLimbo(ctx context.Context, id int64, ensemble []bookiewire.BookieID) (p positions) {
-	ctx, cancel := context.WithTimeout(ctx, c.opts.BookieTimeout)
-	defer cancel()
-	const unwritten = 1 << 62
-	errs := make([]error, len(ensemble))
-	c.each(ensemble, func(position int, bookie bookiewire.Bookie) {
-		_, errs[position] = bookie.Read(ctx, bookiewire.Read{Ledger: id, First: unwritten, Last: unwritten})
+// callDamaged finds the bookies that will neither supply an entry nor call it absent.
+func (c *Client) callDamaged(ctx context.Context, id int64, ensemble []bookiewire.BookieID, entry int64) (p positions) {
+	replies := c.poll(ctx, ensemble, func(ctx context.Context, bookie bookiewire.Bookie) reply {
+		_, err := readSound(ctx, bookie, bookiewire.Read{Ledger: id, First: entry, Last: entry})
+		return reply{err: err}
 	})
-	for position, err := range errs {
-		if errors.Is(err, bookiewire.ErrDamaged) {
+	for position, got := range replies {
+		if errors.Is(got.err, bookiewire.ErrDamaged) {
 			p.add(position)
 		}
 	}
 	return p
-}
-
-// each calls those of an ensemble that can be found, all at once, and waits.
-func (c *Client) each(ensemble []bookiewire.BookieID, call func(position int, bookie bookiewire.Bookie)) {
-	var calls sync.WaitGroup
-	for position, id := range ensemble {
-		if bookie, err := c.bookies.Bookie(id); err == nil {
-			calls.Go(func() { call(position, bookie) })
-		}
-	}
-	calls.Wait()
 }

@@ -56,4 +56,5 @@ const (
 // Departing reports whether a bookie's copies belong on another.
 func (c Condition) Departing() bool { return c == Leaving || c.gone() }
 
-func (c Condition) gone() bool { return c >= Lost }
+func (c Condition) absent() bool { return c >= Down }
+func (c Condition) gone() bool   { return c >= Lost }

@@ -1,26 +1,15 @@
 package ledger
 
 import (
-	"math"
-
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"geminga/internal/base/wire/bookiewire"
 )
 
 // span is the entries from first through last.
 type span struct{ first, last int64 }
 
-func noSpan() span { return span{first: math.MaxInt64, last: -1} }
-
-func (s span) empty() bool               { return s.first > s.last }
-func (s span) contains(entry int64) bool { return s.first <= entry && entry <= s.last }
-
-// with returns the least span that covers s and some entries.
-func (s span) with(entries *roaring64.Bitmap) span {
-	if entries.IsEmpty() {
-		return s
-	}
-	return span{min(s.first, int64(entries.Minimum())), max(s.last, int64(entries.Maximum()))}
-}
+func (s span) empty() bool { return s.first > s.last }
 
 func (s span) bitmap() *roaring64.Bitmap {
 	b := roaring64.New()
@@ -28,6 +17,44 @@ func (s span) bitmap() *roaring64.Bitmap {
 		b.AddRange(uint64(s.first), uint64(s.last)+1)
 	}
 	return b
+}
+
+// A run is a span of which only every step-th entry counts, from its first. If
+// entries are striped the step is one lap of the ensemble, so that all which
+// some bookies have lost makes few runs.
+func (q Quorums) step() int64 {
+	if q.Write == q.Ensemble {
+		return 1
+	}
+	return int64(q.Ensemble)
+}
+
+func (q Quorums) runsOf(entries *roaring64.Bitmap) (runs []span) {
+	step := q.step()
+	for ids := entries.Iterator(); ids.HasNext(); {
+		first := int64(ids.Next())
+		if first >= step && entries.Contains(uint64(first-step)) {
+			continue
+		}
+		last := first
+		for entries.Contains(uint64(last + step)) {
+			last += step
+		}
+		runs = append(runs, span{first, last})
+	}
+	return runs
+}
+
+// entriesOf returns what some runs have within a span.
+func (q Quorums) entriesOf(runs []span, within span) *roaring64.Bitmap {
+	entries, step := roaring64.New(), q.step()
+	for _, run := range runs {
+		skipped := (max(within.first-run.first, 0) + step - 1) / step
+		for entry := run.first + skipped*step; entry <= min(run.last, within.last); entry += step {
+			entries.Add(uint64(entry))
+		}
+	}
+	return entries
 }
 
 // census is what the bookies of a fragment say they hold of a span of its entries.
@@ -87,18 +114,26 @@ func (c census) gaps(position int) *roaring64.Bitmap {
 
 // unfound returns the confirmed entries that no answer shows, but for those
 // whose loss was accepted.
-func (c census) unfound(accepted span) *roaring64.Bitmap {
+func (c census) unfound(accepted []span) *roaring64.Bitmap {
 	unfound := span{c.span.first, min(c.span.last, c.confirmed)}.bitmap()
 	unfound.AndNot(c.available())
-	if !accepted.empty() {
-		unfound.RemoveRange(uint64(accepted.first), uint64(accepted.last)+1)
-	}
+	unfound.AndNot(c.quorums.entriesOf(accepted, c.span))
 	return unfound
+}
+
+// firstUnconfirmedGap returns the first entry past those known to be confirmed
+// that no answer shows, or NoEntry.
+func (c census) firstUnconfirmedGap() int64 {
+	gaps := span{max(c.span.first, c.confirmed+1), c.span.last}.bitmap()
+	if gaps.AndNot(c.available()); gaps.IsEmpty() {
+		return bookiewire.NoEntry
+	}
+	return int64(gaps.Minimum())
 }
 
 // lost returns the unfound entries that no silent bookie may yet supply. Of
 // those at the positions in gone, nothing more is expected.
-func (c census) lost(accepted span, gone positions) *roaring64.Bitmap {
+func (c census) lost(accepted []span, gone positions) *roaring64.Bitmap {
 	lost := c.unfound(accepted)
 	for position := range c.held {
 		if !lost.IsEmpty() && (c.silent() &^ gone).has(position) {

@@ -95,7 +95,9 @@ type Client struct {
 	ids       *idSource
 	collector *collector
 	steward   *steward
+	stalls    stalls
 
+	ctx     context.Context // Ends with Close.
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
@@ -105,7 +107,8 @@ type Client struct {
 // NewClient returns a client and starts its background work.
 func NewClient(store meta.Store, bookies Bookies, opts Options) *Client {
 	ctx, cancel := context.WithCancel(context.Background())
-	c := &Client{store: store, bookies: bookies, opts: opts.withDefaults(), cancel: cancel}
+	c := &Client{store: store, bookies: bookies, opts: opts.withDefaults(), ctx: ctx, cancel: cancel}
+	c.stalls.bookies = map[bookiewire.BookieID]stall{}
 	c.ids = newIDSource(store, c.opts.IDBlock)
 	c.collector = &collector{client: c, wake: make(chan struct{}, 1)}
 	c.steward = newSteward(c)

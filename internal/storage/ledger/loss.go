@@ -60,16 +60,13 @@ func (c *Client) forceEnd(ctx context.Context, id int64) error {
 		return err
 	}
 	frag := rec.lastFragment()
-	fenceCtx, cancel := context.WithTimeout(ctx, c.opts.BookieTimeout)
-	defer cancel()
-	fenced := make([]bool, len(frag.ensemble))
-	c.each(frag.ensemble, func(position int, bookie bookiewire.Bookie) {
-		_, err := bookie.Fence(fenceCtx, id)
-		fenced[position] = err == nil
+	fences := c.poll(ctx, frag.ensemble, func(ctx context.Context, bookie bookiewire.Bookie) reply {
+		_, err := bookie.Fence(ctx, id)
+		return reply{err: err}
 	})
 	found := c.count(ctx, id, rec, frag, span{frag.first, frag.first})
 	for position, bookie := range frag.ensemble {
-		if (!fenced[position] || found.silent().has(position)) && !c.bookies.Condition(bookie).gone() {
+		if (fences[position].err != nil || found.silent().has(position)) && !c.bookies.Condition(bookie).gone() {
 			return fmt.Errorf("%w: bookie %s does not answer, and may hold its last entries; start it, or wait until it counts as lost",
 				bookiewire.ErrUnavailable, bookie)
 		}
@@ -88,12 +85,13 @@ func (c *Client) forceEnd(ctx context.Context, id int64) error {
 
 // lossAt returns a LostError if an entry that could not be read was given up.
 func (c *Client) lossAt(ctx context.Context, id int64, rec record, entry int64) *LostError {
-	if !rec.accepted.contains(entry) {
+	if rec.quorums.entriesOf(rec.accepted, span{entry, entry}).IsEmpty() {
 		return nil
 	}
 	frag, last := rec.fragmentOf(entry)
-	found := c.count(ctx, id, rec, frag, span{entry, min(last, rec.accepted.last)})
-	lost := found.lost(noSpan(), c.where(frag.ensemble, Condition.gone))
+	found := c.count(ctx, id, rec, frag, span{entry, last})
+	lost := found.lost(nil, c.where(frag.ensemble, Condition.gone))
+	lost.And(rec.quorums.entriesOf(rec.accepted, found.span))
 	if ctx.Err() != nil || !lost.Contains(uint64(entry)) {
 		return nil
 	}

@@ -95,7 +95,9 @@ func (m *mending) run(ctx context.Context) (err error) {
 // that would not take them.
 func (m *mending) fill(ctx context.Context, index int) (refusing positions, err error) {
 	frag := m.record.fragments[index]
+	var silent positions
 	last, surveyErr := m.client.survey(ctx, m.id, m.record, index, math.MaxInt64, func(found census) error {
+		silent |= found.silent()
 		for position, bookie := range frag.ensemble {
 			if (found.silent() | refusing).has(position) {
 				continue
@@ -108,7 +110,8 @@ func (m *mending) fill(ctx context.Context, index int) (refusing positions, err 
 		}
 		return nil
 	})
-	if surveyErr == nil && !m.record.settled(index) {
+	// A bookie that was silent may hold entries beyond last.
+	if surveyErr == nil && silent == 0 && !m.record.settled(index) {
 		m.through = last
 	}
 	return refusing, cmp.Or(surveyErr, err)

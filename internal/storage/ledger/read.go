@@ -157,6 +157,10 @@ func (c *Client) read(ctx context.Context, id bookiewire.BookieID, req bookiewir
 	if err != nil {
 		return nil, err
 	}
+	return readSound(ctx, bookie, req)
+}
+
+func readSound(ctx context.Context, bookie bookiewire.Bookie, req bookiewire.Read) ([]bookiewire.Entry, error) {
 	entries, err := bookie.Read(ctx, req)
 	if err != nil {
 		return nil, err

@@ -37,8 +37,8 @@ type record struct {
 	end       End // If closed.
 	fragments []fragment
 	owner     string
-	// accepted covers the entries whose loss an operator has accepted.
-	accepted span
+	// accepted is the runs of entries whose loss an operator has accepted.
+	accepted []span
 	// revision is that of the stored copy, or zero if it is not known.
 	revision meta.Revision
 }
@@ -50,7 +50,7 @@ type fragment struct {
 }
 
 func newRecord(q Quorums, ensemble []bookiewire.BookieID, owner string) record {
-	return record{quorums: q, state: stateOpen, fragments: []fragment{{ensemble: ensemble}}, owner: owner, accepted: noSpan()}
+	return record{quorums: q, state: stateOpen, fragments: []fragment{{ensemble: ensemble}}, owner: owner}
 }
 
 func (r record) lastFragment() fragment { return r.fragments[len(r.fragments)-1] }
@@ -168,8 +168,8 @@ func (r record) encode() []byte {
 		Length:       r.end.Length,
 		Owner:        []byte(r.owner),
 	}
-	if !r.accepted.empty() {
-		stored.AcceptedLoss = &ledgerpb.Span{First: r.accepted.first, Last: r.accepted.last}
+	for _, run := range r.accepted {
+		stored.AcceptedLoss = append(stored.AcceptedLoss, &ledgerpb.Span{First: run.first, Last: run.last})
 	}
 	for _, f := range r.fragments {
 		stored.Fragments = append(stored.Fragments,
@@ -189,11 +189,10 @@ func decodeRecord(kv meta.KV) (record, error) {
 		end:     End{LastEntry: stored.GetLastEntry(), Length: stored.GetLength()},
 		owner:   string(stored.GetOwner()),
 
-		accepted: noSpan(),
 		revision: kv.Revision,
 	}
-	if loss := stored.GetAcceptedLoss(); loss != nil {
-		r.accepted = span{loss.GetFirst(), loss.GetLast()}
+	for _, run := range stored.GetAcceptedLoss() {
+		r.accepted = append(r.accepted, span{run.GetFirst(), run.GetLast()})
 	}
 	for _, f := range stored.GetFragments() {
 		r.fragments = append(r.fragments,

@@ -59,11 +59,12 @@ type recovery struct {
 	added []fragment
 }
 
-// reply is a bookie's answer to one of recovery's calls.
+// reply is a bookie's answer to one call.
 type reply struct {
 	position int
 	lac      int64
 	entries  []bookiewire.Entry
+	holding  bookiewire.Holding
 	err      error
 }
 

@@ -25,8 +25,10 @@ func (s *script) repairStep(verb string, args []string) bool {
 			s.fleet.set(bookieID(i), Condition(slices.Index(conditionNames, verb)))
 		}
 	case "audit":
-		f, err := s.client.Audit(s.ctx, id)
-		s.sayFinding(&f, err)
+		go func() {
+			f, err := s.client.Audit(s.ctx, id)
+			s.sayFinding(&f, err)
+		}()
 	case "mend":
 		go func() { s.sayFinding(s.client.Mend(s.ctx, id, unpaced)) }()
 	case "accept-loss":

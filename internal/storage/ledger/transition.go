@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"slices"
 
 	"geminga/internal/base/wire/bookiewire"
@@ -71,10 +72,12 @@ func substitute(first int64, position int, old, newcomer bookiewire.BookieID) tr
 	}
 }
 
-func giveUp(lost span) transition {
+func giveUp(lost []span) transition {
 	return func(r record) (record, bool) {
-		before := r.accepted
-		r.accepted = span{min(before.first, lost.first), max(before.last, lost.last)}
-		return r, r.accepted != before
+		before := len(r.accepted)
+		r.accepted = slices.Concat(r.accepted, lost)
+		slices.SortFunc(r.accepted, func(a, b span) int { return cmp.Or(cmp.Compare(a.first, b.first), cmp.Compare(a.last, b.last)) })
+		r.accepted = slices.Compact(r.accepted)
+		return r, len(r.accepted) != before
 	}
 }

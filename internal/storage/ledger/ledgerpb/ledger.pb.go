@@ -89,8 +89,10 @@ type Ledger struct {
 	Fragments []*Fragment `protobuf:"bytes,7,rep,name=fragments,proto3" json:"fragments,omitempty"`
 	// What the ledger is for, for people to read.
 	Owner []byte `protobuf:"bytes,8,opt,name=owner,proto3" json:"owner,omitempty"`
-	// Covers the entries whose loss an operator has accepted, if there are any.
-	AcceptedLoss  *Span `protobuf:"bytes,9,opt,name=accepted_loss,json=acceptedLoss,proto3" json:"accepted_loss,omitempty"`
+	// The entries whose loss an operator has accepted. If the ensemble is larger
+	// than the write quorum, each span stands for every ensemble_size-th of its
+	// entries, from its first.
+	AcceptedLoss  []*Span `protobuf:"bytes,9,rep,name=accepted_loss,json=acceptedLoss,proto3" json:"accepted_loss,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -181,7 +183,7 @@ func (x *Ledger) GetOwner() []byte {
 	return nil
 }
 
-func (x *Ledger) GetAcceptedLoss() *Span {
+func (x *Ledger) GetAcceptedLoss() []*Span {
 	if x != nil {
 		return x.AcceptedLoss
 	}
@@ -478,7 +480,7 @@ const file_internal_storage_ledger_ledgerpb_ledger_proto_rawDesc = "" +
 	"\x06length\x18\x06 \x01(\x03R\x06length\x126\n" +
 	"\tfragments\x18\a \x03(\v2\x18.geminga.ledger.FragmentR\tfragments\x12\x14\n" +
 	"\x05owner\x18\b \x01(\fR\x05owner\x129\n" +
-	"\raccepted_loss\x18\t \x01(\v2\x14.geminga.ledger.SpanR\facceptedLoss\"0\n" +
+	"\raccepted_loss\x18\t \x03(\v2\x14.geminga.ledger.SpanR\facceptedLoss\"0\n" +
 	"\x04Span\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x03R\x05first\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x03R\x04last\"E\n" +
