@@ -34,10 +34,8 @@ func measureFootprint(ctx context.Context, t target, s *server, idle time.Durati
 	if err != nil {
 		return f, err
 	}
-	select {
-	case <-time.After(idle):
-	case <-ctx.Done():
-		return f, ctx.Err()
+	if err := sleep(ctx, idle); err != nil {
+		return f, err
 	}
 	after, err := s.cpuTime()
 	if err != nil {

@@ -1,13 +1,15 @@
 // Bench runs the same workloads on geminga and on Apache Pulsar, and compares
-// them. The method is in docs/performance.md.
+// them. Its storage suite measures a cluster of geminga processes. The method is
+// in docs/performance.md.
 //
 // Invariants:
-//   - One server runs at a time, on loopback, from an empty directory.
+//   - One server or cluster runs at a time, on loopback, from an empty directory.
 //   - Every server syncs a message to disk before it confirms it.
 //   - Every server meets the same client code and the same load.
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -23,17 +25,25 @@ import (
 	"github.com/spf13/cobra"
 )
 
+// options are those that every suite takes.
 type options struct {
+	window, warmup time.Duration
+	settings       []string
+	binary         string
+	profileDir     string
+	dir            string
+	asJSON         bool
+}
+
+// comparisonOptions are those of the comparison with Pulsar.
+type comparisonOptions struct {
 	targets, workloads []string
 	rounds             int
-	window, warmup     time.Duration
 	jvmWarmup, idle    time.Duration
-	settings           []string
-	binary             string
-	profileDir         string
-	dir                string
-	asJSON             bool
 }
+
+// A printable is a suite's report, which also encodes as JSON.
+type printable interface{ text() string }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -46,7 +56,10 @@ func main() {
 }
 
 func newCommand() *cobra.Command {
-	var o options
+	var (
+		o options
+		c comparisonOptions
+	)
 	cmd := &cobra.Command{
 		Use:   "bench",
 		Short: "Compare geminga with Apache Pulsar on this machine",
@@ -55,48 +68,62 @@ func newCommand() *cobra.Command {
 		Args:          cobra.NoArgs,
 		SilenceUsage:  true,
 		SilenceErrors: true,
-		RunE:          func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := c.validate(); err != nil {
+				return err
+			}
+			return o.run(cmd, func(ctx context.Context, r *rig) (printable, error) {
+				return (&bench{rig: r, comparisonOptions: c}).run(ctx)
+			})
+		},
 	}
+	cmd.CompletionOptions.DisableDefaultCmd = true
+	cmd.AddCommand(newStorageCommand())
+	f := cmd.Flags()
+	f.StringSliceVar(&c.targets, "targets", targetNames(), "servers to measure")
+	f.StringSliceVar(&c.workloads, "workloads", workloadNames(), "workloads to run")
+	f.IntVar(&c.rounds, "rounds", 1, "times to run each workload; the median is reported")
+	f.DurationVar(&c.jvmWarmup, "jvm-warmup", 45*time.Second, "time under load before a JVM's first workload")
+	f.DurationVar(&c.idle, "idle", time.Minute, "idle time that footprint measures")
+	o.addFlags(cmd, 10*time.Second)
+	return cmd
+}
+
+func (o *options) addFlags(cmd *cobra.Command, window time.Duration) {
 	f := cmd.Flags()
 	f.SortFlags = false
-	f.StringSliceVar(&o.targets, "targets", targetNames(), "servers to measure")
-	f.StringSliceVar(&o.workloads, "workloads", workloadNames(), "workloads to run")
-	f.DurationVar(&o.window, "window", 10*time.Second, "time to measure each workload")
-	f.IntVar(&o.rounds, "rounds", 1, "times to run each workload; the median is reported")
+	f.DurationVar(&o.window, "window", window, "time to measure each workload")
 	f.DurationVar(&o.warmup, "warmup", 2*time.Second, "time under load before each window")
-	f.DurationVar(&o.jvmWarmup, "jvm-warmup", 45*time.Second, "time under load before a JVM's first workload")
-	f.DurationVar(&o.idle, "idle", time.Minute, "idle time that footprint measures")
 	f.StringArrayVar(&o.settings, "set", nil, "`KEY=VALUE` setting for geminga; may be repeated")
 	f.StringVar(&o.binary, "binary", "", "geminga binary to measure (default: build this checkout)")
 	f.StringVar(&o.profileDir, "profile", "", "save a CPU profile of geminga for each workload in this `directory`")
 	f.StringVar(&o.dir, "dir", "", "`directory` on the disk to measure (default: the user's cache directory)")
 	f.BoolVar(&o.asJSON, "json", false, "print the report as JSON")
-	return cmd
 }
 
-func (o *options) validate() error {
-	for _, choice := range []struct {
-		flag         string
-		given, known []string
-	}{{"targets", o.targets, targetNames()}, {"workloads", o.workloads, workloadNames()}} {
-		if len(choice.given) == 0 {
-			return fmt.Errorf("--%s is empty; choose from %s", choice.flag, strings.Join(choice.known, ", "))
-		}
-		for _, name := range choice.given {
-			if !slices.Contains(choice.known, name) {
-				return fmt.Errorf("--%s has no %q; choose from %s", choice.flag, name, strings.Join(choice.known, ", "))
-			}
-		}
+func (c comparisonOptions) validate() error {
+	if c.rounds < 1 || c.idle < time.Second || c.jvmWarmup < 0 {
+		return errors.New("--rounds must be at least 1, --idle at least 1s, and --jvm-warmup not negative")
 	}
-	if o.rounds < 1 || o.window < time.Second || o.idle < time.Second || o.warmup < 0 || o.jvmWarmup < 0 {
-		return errors.New("--rounds must be at least 1, --window and --idle at least 1s, and warm-ups not negative")
+	return cmp.Or(checkChoice("targets", c.targets, targetNames()), checkChoice("workloads", c.workloads, workloadNames()))
+}
+
+func checkChoice(flag string, given, known []string) error {
+	if len(given) == 0 {
+		return fmt.Errorf("--%s is empty; choose from %s", flag, strings.Join(known, ", "))
+	}
+	for _, name := range given {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("--%s has no %q; choose from %s", flag, name, strings.Join(known, ", "))
+		}
 	}
 	return nil
 }
 
-func (o *options) run(cmd *cobra.Command) error {
-	if err := o.validate(); err != nil {
-		return err
+// run runs a suite, and prints what it measured even if some of it failed.
+func (o *options) run(cmd *cobra.Command, suite func(context.Context, *rig) (printable, error)) error {
+	if o.window < time.Second || o.warmup < 0 {
+		return errors.New("--window must be at least 1s, and --warmup not negative")
 	}
 	// The default is not the temporary directory, which is often in memory, where a sync is free.
 	parent := o.dir
@@ -112,7 +139,7 @@ func (o *options) run(cmd *cobra.Command) error {
 	}
 	defer removeAll(scratch)
 
-	report, err := (&bench{options: o, scratch: scratch}).run(cmd.Context())
+	report, err := suite(cmd.Context(), &rig{options: o, scratch: scratch})
 	if report == nil {
 		return err
 	}

@@ -34,6 +34,8 @@ type round struct {
 	CPUMicros  float64     `json:"cpuMicrosPerMessage"`
 	Cores      float64     `json:"cores"`
 	ResidentMB float64     `json:"residentMB"`
+	// NodeCPUMicros divides CPUMicros among the nodes of a cluster.
+	NodeCPUMicros map[string]float64 `json:"nodeCPUMicrosPerMessage,omitempty"`
 }
 
 // latency is the one that is reported for the workload.

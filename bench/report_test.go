@@ -11,7 +11,7 @@ import (
 
 func record(rep *report, targetName, workloadName string, rate, cpu, p99 float64) {
 	t := targets[slices.Index(targetNames(), targetName)]
-	w := workloads[slices.Index(workloadNames(), workloadName)]
+	w := workloadNamed(workloadName)
 	rep.add(t, w, round{CPUMicros: cpu, Load: perf.Result{
 		Consumed: perf.Flow{PerSecond: rate},
 		Receipt:  perf.Latency{P50: 1, P99: p99},

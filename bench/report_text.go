@@ -13,11 +13,7 @@ func (rep *report) text() string {
 	m := rep.Machine
 	fmt.Fprintf(&b, "%s, %d cores, shared with the load generator. Pulsar %s. Windows of %v s; rounds: %d.\n",
 		m.CPU, m.Cores, rep.PulsarVersion, rep.WindowSeconds, rep.Rounds)
-	fmt.Fprintf(&b, "The disk syncs 4 KiB in %.2f ms (p99 %.2f) over written blocks, and %.2f ms (p99 %.2f) appending.\n",
-		m.SyncOverwriting.P50, m.SyncOverwriting.P99, m.SyncAppending.P50, m.SyncAppending.P99)
-	if len(rep.GemingaSettings) > 0 {
-		fmt.Fprintf(&b, "geminga ran with %s.\n", strings.Join(rep.GemingaSettings, ", "))
-	}
+	writeConditions(&b, m, rep.GemingaSettings)
 	writeTable(&b, "Latency is end to end, except for single, where it is to the receipt.",
 		"workload|target|msg/s|CPU µs/msg|cores|MB|p50 ms|p99 ms|send delay p50, p99", rep.Results, (*result).row)
 	writeTable(&b, "geminga divided by the better Pulsar, figure by figure:",
@@ -26,6 +22,14 @@ func (rep *report) text() string {
 		"target|first receipt s|idle s|MB|% of a core", rep.Footprints, footprint.row)
 	writeTable(&b, "Goals:", "workload|goal|measured|verdict", rep.Goals, goal.row)
 	return b.String()
+}
+
+func writeConditions(b *strings.Builder, m machine, settings []string) {
+	fmt.Fprintf(b, "The disk syncs 4 KiB in %.2f ms (p99 %.2f) over written blocks, and %.2f ms (p99 %.2f) appending.\n",
+		m.SyncOverwriting.P50, m.SyncOverwriting.P99, m.SyncAppending.P50, m.SyncAppending.P99)
+	if len(settings) > 0 {
+		fmt.Fprintf(b, "geminga ran with %s.\n", strings.Join(settings, ", "))
+	}
 }
 
 func (r *result) row() string {
@@ -49,11 +53,14 @@ func (f footprint) row() string {
 }
 
 func (g goal) row() string {
-	verdict := "MISSED"
-	if g.Met {
-		verdict = "met"
+	return fmt.Sprintf("%s|%s|%.2f|%s", g.Workload, g.Goal, g.Value, verdict(g.Met))
+}
+
+func verdict(met bool) string {
+	if met {
+		return "met"
 	}
-	return fmt.Sprintf("%s|%s|%.2f|%s", g.Workload, g.Goal, g.Value, verdict)
+	return "MISSED"
 }
 
 // writeTable takes a header and rows whose cells are separated by "|". It

@@ -5,26 +5,21 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"geminga/internal/app/perf"
 )
 
-// A bench is one run of the benchmark.
+// A bench is one run of the comparison with Pulsar.
 type bench struct {
-	*options
-	scratch string
-	report  report
-	// topics counts the topics used, so that each load gets a new one.
-	topics int
+	*rig
+	comparisonOptions
+	report report
 }
 
 // run returns what it measured, even when some of it failed.
-func (b *bench) run(ctx context.Context) (*report, error) {
+func (b *bench) run(ctx context.Context) (printable, error) {
 	chosen := slices.DeleteFunc(slices.Clone(targets), func(t target) bool { return !slices.Contains(b.targets, t.name) })
 	// Installing comes first, so that it fails early and disturbs no measurement.
 	launchers := make([]launcher, len(chosen))
@@ -92,14 +87,14 @@ func (b *bench) runLoads(ctx context.Context, t target, s *server, loads []workl
 	if t.jvm && b.jvmWarmup > 0 && len(loads) > 0 {
 		logf("%s: warming the JVM for %v", t.name, b.jvmWarmup)
 		for _, w := range loads {
-			if _, err := b.apply(ctx, s, w, 0, b.jvmWarmup/time.Duration(len(loads)), perf.Hooks{}); err != nil {
+			if _, err := apply(ctx, s.newDriver, b.load(w, 0, b.jvmWarmup/time.Duration(len(loads))), perf.Hooks{}); err != nil {
 				return fmt.Errorf("warm up with %s: %w", w.name, err)
 			}
 		}
 	}
 	for range b.rounds {
 		for _, w := range loads {
-			r, err := b.measure(ctx, s, w)
+			r, err := b.measure(ctx, w, s.newDriver, s)
 			if err != nil {
 				return fmt.Errorf("%s: %w", w.name, err)
 			}
@@ -109,51 +104,4 @@ func (b *bench) runLoads(ctx context.Context, t target, s *server, loads []workl
 		}
 	}
 	return nil
-}
-
-// apply runs a workload on a new topic, and fails unless every message arrives.
-func (b *bench) apply(ctx context.Context, s *server, w workload, warmup, window time.Duration, hooks perf.Hooks) (*perf.Result, error) {
-	b.topics++
-	cfg := w.config()
-	cfg.Topic, cfg.Warmup, cfg.Duration = fmt.Sprintf("%s-%d", w.name, b.topics), warmup, window
-	driver, err := s.newDriver(cfg)
-	if err != nil {
-		return nil, err
-	}
-	result, err := perf.Run(ctx, driver, cfg, hooks)
-	if err := errors.Join(err, ctx.Err()); err != nil {
-		return nil, err
-	}
-	return result, result.Shortfall()
-}
-
-// measure runs one round of a workload.
-func (b *bench) measure(ctx context.Context, s *server, w workload) (round, error) {
-	var (
-		before, after       time.Duration
-		beforeErr, afterErr error
-		profiling           errgroup.Group
-	)
-	result, err := b.apply(ctx, s, w, b.warmup, b.window, perf.Hooks{
-		WindowOpened: func() {
-			if s.profileURL != "" {
-				profiling.Go(func() error { return s.saveProfile(ctx, filepath.Join(b.profileDir, w.name+".prof"), b.window) })
-			}
-			before, beforeErr = s.cpuTime()
-		},
-		WindowClosed: func() { after, afterErr = s.cpuTime() },
-	})
-	if err := errors.Join(err, beforeErr, afterErr, profiling.Wait()); err != nil {
-		return round{}, err
-	}
-	if result.Consumed.Messages == 0 {
-		return round{}, errors.New("no message arrived in the window")
-	}
-	resident, err := s.residentMB()
-	return round{
-		Load:       *result,
-		CPUMicros:  float64((after - before).Microseconds()) / float64(result.Consumed.Messages),
-		Cores:      (after - before).Seconds() / result.Seconds,
-		ResidentMB: resident,
-	}, err
 }

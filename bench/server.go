@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,7 +40,7 @@ func startServer(ctx context.Context, newLaunch launcher, dir string) (*server, 
 		return nil, err
 	}
 	s := &server{launch: l, logPath: filepath.Join(dir, "server.log"), exited: make(chan struct{})}
-	log, err := os.Create(s.logPath)
+	log, err := os.OpenFile(s.logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +98,7 @@ func (s *server) withLog(err error) error {
 	if readErr != nil || len(log) == 0 {
 		return err
 	}
-	return fmt.Errorf("%w\nthe server's log ends:\n%s", err, log[max(0, len(log)-logTailBytes):])
+	return fmt.Errorf("%w\nthe log of %s ends:\n%s", err, cmp.Or(s.name, "the server"), log[max(0, len(log)-logTailBytes):])
 }
 
 // cpuTime is the user and system time of all the server's threads so far.
@@ -130,7 +131,11 @@ func (s *server) saveProfile(ctx context.Context, path string, d time.Duration) 
 }
 
 func httpGet(ctx context.Context, url string, body io.Writer) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	return httpDo(ctx, http.MethodGet, url, body)
+}
+
+func httpDo(ctx context.Context, method, url string, body io.Writer) error {
+	request, err := http.NewRequestWithContext(ctx, method, url, nil)
 	if err != nil {
 		return err
 	}
@@ -139,7 +144,7 @@ func httpGet(ctx context.Context, url string, body io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if response.StatusCode == http.StatusOK {
+	if response.StatusCode == http.StatusOK || response.StatusCode == http.StatusNoContent {
 		_, err = io.Copy(body, response.Body)
 	} else {
 		err = fmt.Errorf("%s answered %s", url, response.Status)

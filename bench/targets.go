@@ -2,9 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
 
 	"geminga/internal/app/perf"
@@ -28,14 +25,18 @@ type target struct {
 // A launcher describes how to start a server in an empty directory.
 type launcher func(dir string) (launch, error)
 
+// A driverMaker returns a client for one load.
+type driverMaker func(perf.Config) (perf.Driver, error)
+
 type launch struct {
+	// name tells apart the nodes of a cluster, and is empty for a lone server.
+	name string
 	argv []string
 	// readyURL answers 200 once the server takes clients.
 	readyURL string
 	// profileURL serves Go CPU profiles, or is empty.
 	profileURL string
-	// newDriver returns a client for the server's protocol.
-	newDriver func(perf.Config) (perf.Driver, error)
+	newDriver  driverMaker
 }
 
 var targets = []target{
@@ -55,7 +56,7 @@ func targetNames() []string {
 }
 
 func installGeminga(ctx context.Context, b *bench) (launcher, error) {
-	binary, err := gemingaBinary(ctx, b)
+	binary, err := b.gemingaBinary(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -65,40 +66,13 @@ func installGeminga(ctx context.Context, b *bench) (launcher, error) {
 			return launch{}, err
 		}
 		pulsarPort, httpPort := ports[0], ports[1]
-		l := launch{
-			argv: []string{
-				binary, "standalone", "--data-dir", filepath.Join(dir, "data"),
-				"--pulsar-port", pulsarPort, "--http-port", httpPort,
-			},
-			readyURL:  "http://127.0.0.1:" + httpPort + "/readyz",
-			newDriver: pulsarDriverAt(pulsarPort),
-		}
-		if b.profileDir != "" {
-			l.argv = append(l.argv, "--set", "enableProfiling=true")
-			l.profileURL = "http://127.0.0.1:" + httpPort + "/debug/pprof/profile"
-		}
-		for _, setting := range b.settings {
-			l.argv = append(l.argv, "--set", setting)
-		}
+		l := b.gemingaLaunch(httpPort, binary, "standalone", "--data-dir", filepath.Join(dir, "data"), "--pulsar-port", pulsarPort)
+		l.newDriver = pulsarDriverAt(pulsarPort)
 		return l, nil
 	}, nil
 }
 
-func gemingaBinary(ctx context.Context, b *bench) (string, error) {
-	if b.binary != "" {
-		return filepath.Abs(b.binary)
-	}
-	logf("building geminga")
-	binary := filepath.Join(b.scratch, "geminga")
-	build := exec.CommandContext(ctx, "go", "build", "-o", binary, "geminga/cmd/geminga")
-	build.Stderr = os.Stderr
-	if err := build.Run(); err != nil {
-		return "", fmt.Errorf("build geminga: %w; run this from the checkout, or pass --binary", err)
-	}
-	return binary, nil
-}
-
-func pulsarDriverAt(port string) func(perf.Config) (perf.Driver, error) {
+func pulsarDriverAt(port string) driverMaker {
 	return func(cfg perf.Config) (perf.Driver, error) {
 		return perf.NewPulsarDriver("pulsar://127.0.0.1:"+port, cfg)
 	}

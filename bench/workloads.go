@@ -1,6 +1,10 @@
 package main
 
-import "geminga/internal/app/perf"
+import (
+	"slices"
+
+	"geminga/internal/app/perf"
+)
 
 // footprintName selects the measurement of a server at rest, which has no load.
 const footprintName = "footprint"
@@ -37,6 +41,10 @@ func workloadNames() []string {
 		names = append(names, w.name)
 	}
 	return append(names, footprintName)
+}
+
+func workloadNamed(name string) workload {
+	return workloads[slices.Index(workloadNames(), name)]
 }
 
 func (w workload) config() perf.Config {
