@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"geminga/internal/base/meta"
+	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/storage/ledger/ledgerpb"
 )
 
@@ -122,29 +123,21 @@ func (c *collector) tombstone(ctx context.Context, id int64, kv meta.KV) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, c.client.opts.BookieTimeout)
-	defer cancel()
 	all := rec.bookies()
-	errs := make([]error, len(all))
-	var telling sync.WaitGroup
-	for i, bookieID := range all {
-		telling.Go(func() {
-			bookie, err := c.client.bookies.Bookie(bookieID)
-			if err == nil {
-				err = bookie.Delete(ctx, id)
-			}
-			errs[i] = err
-		})
+	var replies []reply
+	for some := range slices.Chunk(all, MaxEnsemble) {
+		replies = append(replies, c.client.poll(ctx, some, func(ctx context.Context, bookie bookiewire.Bookie) reply {
+			return reply{err: bookie.Delete(ctx, id)}
+		})...)
 	}
-	telling.Wait()
 
 	var failed failures
 	var refusing positions
 	excused := true
 	for i, bookie := range all {
 		condition := c.client.bookies.Condition(bookie)
-		if errs[i] != nil && condition != Retired {
-			failed.add(c.client.bookies, bookie, errs[i])
+		if replies[i].err != nil && condition != Retired {
+			failed.add(c.client.bookies, bookie, replies[i].err)
 			excused = excused && condition >= Down
 		} else if position := slices.Index(rec.lastFragment().ensemble, bookie); position >= 0 {
 			refusing.add(position)

@@ -176,3 +176,26 @@ func TestCollectorKeepsWhatItCannotRead(t *testing.T) {
 		w.wantData(0, newerIntent, newerRecord, oddKey)
 	})
 }
+
+func TestAHungBookieHoldsUpOneBatchOfDeletionsAndNotEach(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, 2, Options{})
+		defer w.close()
+		var last int64
+		for range 4 * collectBatch {
+			last = w.create(Quorums{2, 2, 2}).ID()
+			w.commit(DeleteOp(last))
+		}
+		w.bookies[1].Hold()
+		w.client.Collect()
+		time.Sleep(w.client.opts.BookieTimeout + time.Second)
+		if !w.bookies[0].Fenced(last) {
+			t.Error("the other bookie has not been told")
+		}
+		w.bookies[1].Release()
+		time.Sleep(2 * time.Minute)
+		if left := w.keys(recordPrefix); len(left) > 0 || !w.bookies[1].Fenced(last) {
+			t.Errorf("once the bookie answers, %d records are left", len(left))
+		}
+	})
+}

@@ -12,7 +12,7 @@ import (
 // stallMemory is how long a bookie that let a call time out is not waited for.
 const stallMemory = 5 * time.Minute
 
-// question is a call that an audit makes of each bookie of an ensemble.
+// question is a call that background work makes of each bookie of an ensemble.
 type question func(context.Context, bookiewire.Bookie) reply
 
 // poll asks a whole ensemble at once, and returns the replies by position. A
