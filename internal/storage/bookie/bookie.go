@@ -34,6 +34,7 @@ var errClosed = fmt.Errorf("%w: it is closed", bookiewire.ErrUnavailable)
 type Bookie struct {
 	opts     Options
 	identity identity
+	starts   int64
 	locks    []io.Closer
 	journals []*journal.Journal
 	archive  *archive
@@ -109,8 +110,8 @@ type Stats struct {
 // ID returns the bookie's identity.
 func (b *Bookie) ID() bookiewire.BookieID { return b.identity.Bookie }
 
-// Cookie returns what Options.Cookie should be at every later start.
-func (b *Bookie) Cookie() []byte { return cookie{identity: b.identity}.encode() }
+// Cookie returns what Options.Cookie should be at the next start.
+func (b *Bookie) Cookie() []byte { return cookie{identity: b.identity, starts: b.starts}.encode() }
 
 // Full reports whether message data is refused for lack of space.
 func (b *Bookie) Full() bool {

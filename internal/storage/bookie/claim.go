@@ -15,6 +15,8 @@ type claim struct {
 	registered bool
 	// limboBelow is what the cookies demand.
 	limboBelow int64
+	// starts is the count that every directory has reached.
+	starts int64
 }
 
 // claimDirectories locks the directories and checks that they are one bookie's,
@@ -55,17 +57,20 @@ func claimDirectories(opts Options, limbo limboFunc) (c claim, err error) {
 		}
 		c.limboBelow = max(c.limboBelow, bound)
 	}
+	next := c.starts + 1
+	c.starts = next
 	for _, d := range dirs {
-		if err := d.stamp(opts.FS, cookie{identity: c.identity, place: d.place, limboBelow: c.limboBelow}); err != nil {
+		if err := d.stamp(opts.FS, cookie{identity: c.identity, place: d.place, limboBelow: c.limboBelow, starts: next}); err != nil {
 			return c, fmt.Errorf("set up %s: %w", d.path, err)
 		}
+		c.starts = min(c.starts, d.cookie.starts)
 	}
 	return c, nil
 }
 
 // identify settles whose the directories are, and says if any has been lost.
 func (c *claim) identify(opts Options, dirs []*directory) (loss, err error) {
-	known, err := clusterIdentity(opts)
+	known, knownStarts, err := clusterIdentity(opts)
 	if err != nil {
 		return nil, err
 	}
@@ -73,6 +78,9 @@ func (c *claim) identify(opts Options, dirs []*directory) (loss, err error) {
 		return nil, err
 	}
 	isKnown := known != nil && *known == c.identity
+	if isKnown {
+		c.starts = knownStarts
+	}
 	established := isKnown || slices.ContainsFunc(dirs, func(d *directory) bool { return d.used() && d.cookie != nil })
 	// Making up for a loss changes the others, so they must not be another node's.
 	mayReplace := opts.Rejoin && established && (isKnown || known == nil)
@@ -88,7 +96,10 @@ func (c *claim) identify(opts Options, dirs []*directory) (loss, err error) {
 			} else if first.cookie.limboBelow != d.cookie.limboBelow {
 				loss = fmt.Errorf("%s and %s have not always been used together", first.path, d.path)
 			}
-			c.limboBelow = max(c.limboBelow, d.cookie.limboBelow)
+			if isKnown && d.cookie.starts < knownStarts {
+				loss = fmt.Errorf("%s (%s) is a copy from before the bookie's last start", d.place, d.path)
+			}
+			c.limboBelow, c.starts = max(c.limboBelow, d.cookie.limboBelow), max(c.starts, d.cookie.starts)
 		case mayReplace:
 			if err := d.checkFiles(opts.FS, c.identity); err != nil {
 				return nil, err
@@ -103,16 +114,16 @@ func (c *claim) identify(opts Options, dirs []*directory) (loss, err error) {
 	return loss, nil
 }
 
-func clusterIdentity(opts Options) (*identity, error) {
+func clusterIdentity(opts Options) (_ *identity, starts int64, _ error) {
 	if opts.Cookie == nil {
-		return nil, nil
+		return nil, 0, nil
 	}
 	const source = "the cookie in the metadata store"
 	c, err := decodeCookie(opts.Cookie)
 	if err != nil {
-		return nil, fmt.Errorf("%s %w", source, err)
+		return nil, 0, fmt.Errorf("%s %w", source, err)
 	}
-	return &c.identity, checkCluster(opts, source, c.identity)
+	return &c.identity, c.starts, checkCluster(opts, source, c.identity)
 }
 
 func checkCluster(opts Options, source string, id identity) error {

@@ -18,6 +18,7 @@ const (
 	cookieTitle   = "geminga bookie cookie %d\n"
 	cookieFields  = "bookie %q\ncluster %q\nsalt %x\njournals %d\nledgers %d\nplace %q\n"
 	cookieLimbo   = "limbo %d\n"
+	cookieStarts  = "starts %d\n"
 )
 
 // identity is what all of a bookie's directories have in common.
@@ -49,12 +50,18 @@ type cookie struct {
 	place string
 	// limboBelow is 0 until a directory of the bookie has been replaced.
 	limboBelow int64
+	// starts rises at each start. A directory that is behind the cluster's copy
+	// is an old image, which lacks what was acknowledged since.
+	starts int64
 }
 
 func (c cookie) encode() []byte {
 	b := fmt.Appendf(nil, cookieTitle+cookieFields, cookieVersion, c.Bookie, c.Cluster, c.Salt, c.Journals, c.Ledgers, c.place)
 	if c.limboBelow != 0 {
 		b = fmt.Appendf(b, cookieLimbo, c.limboBelow)
+	}
+	if c.starts != 0 {
+		b = fmt.Appendf(b, cookieStarts, c.starts)
 	}
 	return fmt.Appendf(b, "crc32c %08x\n", crc32.Checksum(b, crc32.MakeTable(crc32.Castagnoli)))
 }
@@ -74,6 +81,9 @@ func decodeCookie(data []byte) (c cookie, err error) {
 	_, err = fmt.Fscanf(r, cookieFields, &c.Bookie, &c.Cluster, &c.Salt, &c.Journals, &c.Ledgers, &c.place)
 	if err == nil && bytes.HasPrefix(data[len(data)-r.Len():], []byte("limbo")) {
 		_, err = fmt.Fscanf(r, cookieLimbo, &c.limboBelow)
+	}
+	if err == nil && bytes.HasPrefix(data[len(data)-r.Len():], []byte("starts")) {
+		_, err = fmt.Fscanf(r, cookieStarts, &c.starts)
 	}
 	if err != nil || string(c.encode()) != string(data) {
 		return c, errCookieDamaged

@@ -160,10 +160,12 @@ func (d *directory) stamp(fsys vfs.FS, c cookie) error {
 			return err
 		}
 	}
-	if d.cookie == nil || *d.cookie != c {
-		if err := writeCookie(fsys, d.path, c); err != nil {
-			return err
-		}
+	// A full disk must not stop a start, so it may keep its old count.
+	switch err := writeCookie(fsys, d.path, c); {
+	case err == nil:
+		d.cookie = &c
+	case !errors.Is(err, vfs.ErrNoSpace) || d.cookie == nil || d.cookie.limboBelow != c.limboBelow:
+		return err
 	}
 	return fsys.SyncDir(d.path)
 }

@@ -47,7 +47,7 @@ func open(opts Options, newIndex bool) (*Bookie, error) {
 
 func (b *Bookie) start(newIndex bool) error {
 	claimed, err := claimDirectories(b.opts, b.limboBound)
-	if b.identity, b.locks = claimed.identity, claimed.locks; err != nil {
+	if b.identity, b.starts, b.locks = claimed.identity, claimed.starts, claimed.locks; err != nil {
 		return err
 	}
 	if newIndex {

@@ -20,7 +20,8 @@ type Options struct {
 	// ClusterID names the cluster that the directories belong to.
 	ClusterID string
 	// Cookie is the cluster's copy of Bookie.Cookie, or nil if it has none. The
-	// caller stores that copy after the first Open and before any other use.
+	// caller stores that copy after each Open and before any other use.
+	// Directories that are older than it enter limbo.
 	Cookie []byte
 	// LedgerIDBound returns an id above that of every ledger made so far. Open
 	// calls it only if data may have been lost, and without it refuses to start.

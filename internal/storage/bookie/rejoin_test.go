@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"geminga/internal/base/vfs"
+	"geminga/internal/base/vfs/memfs"
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/storage/bookie/index"
 )
@@ -207,4 +209,57 @@ func TestDamagedPebbleIsRebuiltOnlyWithRejoin(t *testing.T) {
 			must(t, b.Close())
 		})
 	}
+}
+
+func TestAnImageFromBeforeTheLastStartMeansLimbo(t *testing.T) {
+	for _, restored := range [][]string{{"/j0", "/l0"}, {"/j0"}, {"/l0"}} {
+		run(t, func(t *testing.T, r *rig) {
+			r.opts.Rejoin = true
+			r.open()
+			write(t, r.Bookie, 1, 0, 9)
+			r.stop()
+			image := map[string][]byte{}
+			for _, dir := range restored {
+				for _, path := range r.files(dir, "") {
+					data, err := vfs.ReadFile(r.disk.FS(), path)
+					must(t, err)
+					image[path] = data
+				}
+			}
+			r.open()
+			write(t, r.Bookie, 1, 10, 399)
+			r.fence(999)
+			r.stop()
+
+			r.wipe(restored...)
+			for path, data := range image {
+				r.writeFile(path, data)
+			}
+			for range 2 {
+				r.open()
+				must(t, readAll(t, r.Bookie, 1, 0, 9))
+				r.wantNoneAbsent()
+				r.crash()
+				r.opts.LedgerIDBound = nil // Limbo does not spread.
+			}
+		})
+	}
+}
+
+func TestAStartThatCannotBeCountedDoesNotPassForAnOldImage(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.veteran()
+		r.disk.SetFault(func(op memfs.Op, name string) error {
+			if op == memfs.OpWrite && name == "/l0/"+newCookieName {
+				return vfs.ErrNoSpace
+			}
+			return nil
+		})
+		r.open()
+		r.stop()
+		r.disk.SetFault(nil)
+		if r.open(); r.Stats().LimboBelow != 0 {
+			t.Errorf("got %+v", r.Stats())
+		}
+	})
 }

@@ -44,7 +44,8 @@ const (
 type Registration struct {
 	Name string
 	ID   bookiewire.BookieID
-	// Cookie means something only to the bookie.
+	// Cookie means something only to the bookie, which checks it and renews it at
+	// each start.
 	Cookie []byte
 	// Address is empty for a bookie that serves only its own process.
 	Address string
@@ -139,7 +140,10 @@ func planRegistration(ctx context.Context, store meta.Store, reg Registration) (
 		next.standing = Draining
 	}
 	if current.ID == reg.ID && own.standing == next.standing && own.Address == reg.Address && own.Rack == reg.Rack {
-		return meta.Txn{}, nil
+		if bytes.Equal(own.Cookie, reg.Cookie) {
+			return meta.Txn{}, nil
+		}
+		return next.put(), nil
 	}
 
 	txn := next.put().And(meta.Txn{
@@ -163,8 +167,6 @@ func (r record) admits(reg Registration) error {
 	case r.Name != reg.Name:
 		return fmt.Errorf("%w: these directories belong to the node named %q; start under that name, or mount this node's own disks",
 			ErrRefused, r.Name)
-	case !bytes.Equal(r.Cookie, reg.Cookie):
-		return fmt.Errorf("%w: the cookie in its directories is not the one that it registered with; mount this node's own disks", ErrRefused)
 	}
 	return nil
 }

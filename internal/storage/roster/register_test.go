@@ -57,10 +57,20 @@ func TestDiskThatIsNotThisNodesIsRefused(t *testing.T) {
 		r.must(r.register(registration("one", "a", "host:1")))
 		r.must(r.register(registration("two", "b", "host:2")))
 		r.fails(r.register(registration("two", "a", "host:2")), roster.ErrRefused, `belong to the node named "one"`)
-		altered := registration("one", "a", "host:1")
-		altered.Cookie = []byte("another")
-		r.fails(r.register(altered), roster.ErrRefused, "cookie")
 		r.expect("a one active", "b two active")
+	})
+}
+
+func TestEachStartRenewsTheCookie(t *testing.T) {
+	run(t, func(r *rig) {
+		reg := registration("n", "a", "host:1")
+		r.must(r.register(reg))
+		reg.Cookie = []byte("next")
+		r.must(r.register(reg))
+		known, _, err := roster.Lookup(r.Context(), r.store, "n")
+		if r.must(err); string(known.Cookie) != "next" {
+			r.Fatalf("the cookie is %q", known.Cookie)
+		}
 	})
 }
 
