@@ -70,6 +70,46 @@ func (c *census) conclude(overloaded float64, minimum int) Advice {
 	return c.Advice
 }
 
+// advise judges brokers by their usage, since weight says nothing of capacity.
+func (m *model) advise() Advice {
+	c := newCensus()
+	overloaded := m.cfg.overloaded()
+	for _, n := range m.nodes {
+		if n.State != Leaving {
+			c.Current++
+		}
+		h := n.history
+		if !h.known(m.cfg, m.now) || h.usage == (Usage{}) {
+			continue
+		}
+		c.demand += h.usage.pressure() * n.cores
+		if n.State == Leaving {
+			continue
+		}
+		c.measured++
+		c.capacity += n.cores
+		switch {
+		case h.overloaded(m.cfg):
+			c.Overloaded = append(c.Overloaded, Finding{n.Name, fmt.Sprintf("It uses %s.", h.usage.scarcest())})
+		case h.usage.Memory > overloaded:
+			c.Overloaded = append(c.Overloaded, Finding{n.Name, fmt.Sprintf("It uses %s of its memory.", percent(h.usage.Memory))})
+		case h.usage.pressure() < idleBelow*overloaded:
+			c.Idle = append(c.Idle, Finding{n.Name, fmt.Sprintf("It uses only %s.", h.usage.scarcest())})
+		}
+	}
+	return c.conclude(overloaded, 1)
+}
+
+func (u Usage) scarcest() string {
+	switch u.pressure() {
+	case u.CPU:
+		return percent(u.CPU) + " of its CPU"
+	case u.BandwidthIn:
+		return percent(u.BandwidthIn) + " of its inbound bandwidth"
+	}
+	return percent(u.BandwidthOut) + " of its outbound bandwidth"
+}
+
 // Bookie is what advice needs to know of a bookie.
 type Bookie struct {
 	Name string

@@ -73,3 +73,5 @@ func (c *Config) silence() time.Duration { return 3 * c.Interval }
 // longestWait is how long a new planner waits for a broker that does not report,
 // and how long any planner remembers one that has stopped.
 func (c *Config) longestWait() time.Duration { return max(6*c.Patience, 30*c.Interval) }
+
+func (c *Config) window(now moment) int64 { return int64(now / max(c.Patience/windows, 1)) }
