@@ -9,9 +9,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/shirou/gopsutil/v4/process"
 
 	"geminga/internal/app/perf"
 )
+
+const freezeTimeout = 10 * time.Second
 
 // quorums are a ledger's ensemble size, write quorum and ack quorum.
 type quorums struct{ ensemble, write, ack int }
@@ -146,10 +151,28 @@ var (
 	// A frozen process keeps its connections open, so only a timeout reveals it.
 	frozen = fault{
 		name:   "frozen",
-		inject: func(ctx context.Context, n *node) error { return n.process.SuspendWithContext(ctx) },
+		inject: freeze,
 		undo:   func(ctx context.Context, n *node) error { return n.process.ResumeWithContext(ctx) },
 	}
 )
+
+// freeze waits for the signal to take effect, since until then the node still answers.
+func freeze(ctx context.Context, n *node) error {
+	if err := n.process.SuspendWithContext(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, freezeTimeout)
+	defer cancel()
+	for {
+		status, err := n.process.StatusWithContext(ctx)
+		if err != nil || slices.Contains(status, process.Stop) {
+			return err
+		}
+		if err := sleep(ctx, time.Millisecond); err != nil {
+			return fmt.Errorf("wait for the process to halt: %w", err)
+		}
+	}
+}
 
 func (c *cluster) nodes() []*node { return slices.Concat([]*node{c.meta}, c.bookies, c.brokers) }
 
