@@ -60,10 +60,14 @@ func claimDirectories(opts Options, limbo limboFunc) (c claim, err error) {
 	next := c.starts + 1
 	c.starts = next
 	for _, d := range dirs {
-		if err := d.stamp(opts.FS, cookie{identity: c.identity, place: d.place, limboBelow: c.limboBelow, starts: next}); err != nil {
+		err := d.stamp(opts.FS, cookie{identity: c.identity, place: d.place, limboBelow: c.limboBelow})
+		if err == nil {
+			err = d.countStart(opts.FS, next) // Second, since it hides what called for limbo.
+		}
+		if err != nil {
 			return c, fmt.Errorf("set up %s: %w", d.path, err)
 		}
-		c.starts = min(c.starts, d.cookie.starts)
+		c.starts = min(c.starts, d.starts())
 	}
 	return c, nil
 }
@@ -86,6 +90,7 @@ func (c *claim) identify(opts Options, dirs []*directory) (loss, err error) {
 	mayReplace := opts.Rejoin && established && (isKnown || known == nil)
 	var first *directory
 	for _, d := range dirs {
+		c.starts = max(c.starts, d.starts())
 		switch {
 		case d.cookie != nil:
 			if err := d.checkCookie(c.identity); err != nil {
@@ -96,10 +101,10 @@ func (c *claim) identify(opts Options, dirs []*directory) (loss, err error) {
 			} else if first.cookie.limboBelow != d.cookie.limboBelow {
 				loss = fmt.Errorf("%s and %s have not always been used together", first.path, d.path)
 			}
-			if isKnown && d.cookie.starts < knownStarts {
+			if isKnown && d.starts() < knownStarts {
 				loss = fmt.Errorf("%s (%s) is a copy from before the bookie's last start", d.place, d.path)
 			}
-			c.limboBelow, c.starts = max(c.limboBelow, d.cookie.limboBelow), max(c.starts, d.cookie.starts)
+			c.limboBelow = max(c.limboBelow, d.cookie.limboBelow)
 		case mayReplace:
 			if err := d.checkFiles(opts.FS, c.identity); err != nil {
 				return nil, err

@@ -50,8 +50,8 @@ type cookie struct {
 	place string
 	// limboBelow is 0 until a directory of the bookie has been replaced.
 	limboBelow int64
-	// starts rises at each start. A directory that is behind the cluster's copy
-	// is an old image, which lacks what was acknowledged since.
+	// starts is set only in the cluster's copy. A directory whose own count is
+	// behind it is an old image, which lacks what was acknowledged since.
 	starts int64
 }
 

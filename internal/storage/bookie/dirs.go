@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"geminga/internal/base/vfs"
@@ -17,6 +18,7 @@ import (
 const (
 	cookieName    = "COOKIE"
 	newCookieName = "COOKIE.new"
+	startsPrefix  = "STARTS."
 	indexDir      = "index"
 	oldIndexDir   = "index.old"
 )
@@ -29,7 +31,9 @@ type directory struct {
 	// cookie is nil if there is none, or if damaged says what is wrong with it.
 	cookie  *cookie
 	damaged error
-	// names is what it holds besides a cookie.
+	// counts has the number of each file that counts starts.
+	counts []int64
+	// names is what it holds besides those files and a cookie.
 	names []string
 }
 
@@ -70,8 +74,15 @@ func (d *directory) inspect(fsys vfs.FS) error {
 		return err
 	}
 	d.names = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		return name == cookieName || name == newCookieName || name == "lost+found" || strings.HasPrefix(name, ".")
+		return name == cookieName || name == newCookieName || name == "lost+found" || strings.HasPrefix(name, ".") ||
+			strings.HasPrefix(name, startsPrefix)
 	})
+	for _, name := range names {
+		digits, ok := strings.CutPrefix(name, startsPrefix)
+		if n, err := strconv.ParseInt(digits, 10, 64); ok && err == nil && digits == strconv.FormatInt(n, 10) {
+			d.counts = append(d.counts, n)
+		}
+	}
 	if !slices.Contains(names, cookieName) {
 		return nil
 	}
@@ -160,11 +171,39 @@ func (d *directory) stamp(fsys vfs.FS, c cookie) error {
 			return err
 		}
 	}
-	// A full disk must not stop a start, so it may keep its old count.
-	switch err := writeCookie(fsys, d.path, c); {
-	case err == nil:
-		d.cookie = &c
-	case !errors.Is(err, vfs.ErrNoSpace) || d.cookie == nil || d.cookie.limboBelow != c.limboBelow:
+	if d.cookie == nil || *d.cookie != c {
+		if err := writeCookie(fsys, d.path, c); err != nil {
+			return err
+		}
+	}
+	return fsys.SyncDir(d.path)
+}
+
+// starts goes by the lowest count, since an image may be copied over later files.
+func (d *directory) starts() int64 {
+	if len(d.counts) == 0 {
+		return 0
+	}
+	return slices.Min(d.counts)
+}
+
+// countStart keeps the count in a file's name, where it needs no free block and
+// cannot be torn. If the disk is too full even for that, the old count stays.
+func (d *directory) countStart(fsys vfs.FS, starts int64) error {
+	path := func(n int64) string { return filepath.Join(d.path, startsPrefix+strconv.FormatInt(n, 10)) }
+	f, err := fsys.Open(path(starts), vfs.Write|vfs.Create)
+	if errors.Is(err, vfs.ErrNoSpace) {
+		return nil
+	}
+	if err == nil {
+		err = errors.Join(f.Close(), fsys.SyncDir(d.path))
+	}
+	for _, old := range d.counts {
+		if err == nil && old != starts {
+			err = fsys.Remove(path(old))
+		}
+	}
+	if d.counts = []int64{starts}; err != nil {
 		return err
 	}
 	return fsys.SyncDir(d.path)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"geminga/internal/base/vfs"
@@ -250,7 +251,7 @@ func TestAStartThatCannotBeCountedDoesNotPassForAnOldImage(t *testing.T) {
 	run(t, func(t *testing.T, r *rig) {
 		r.veteran()
 		r.disk.SetFault(func(op memfs.Op, name string) error {
-			if op == memfs.OpWrite && name == "/l0/"+newCookieName {
+			if op == memfs.OpOpen && strings.HasPrefix(name, "/l0/"+startsPrefix) {
 				return vfs.ErrNoSpace
 			}
 			return nil

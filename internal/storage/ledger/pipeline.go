@@ -56,7 +56,10 @@ func (p *pipeline) idle() bool { return p.oldest == nil }
 
 func (p *pipeline) pending() iter.Seq[*batch] {
 	return func(yield func(*batch) bool) {
-		for b := p.oldest; b != nil && yield(b); b = b.next {
+		for b := p.oldest; b != nil; b = b.next {
+			if !yield(b) {
+				return
+			}
 		}
 	}
 }
