@@ -10,19 +10,12 @@ import (
 
 	"geminga/internal/base/meta"
 	"geminga/internal/cluster/broker"
+	"geminga/internal/cluster/directory"
 	"geminga/internal/front/admin"
 	"geminga/internal/front/pulsar"
 	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/schema"
-)
-
-const (
-	// electedName is the name under which whichever broker is elected owns
-	// bundles. A broker takes them over only from an earlier run of its own name.
-	electedName = "elected"
-	// yieldTimeout is short, since the successor recovers what is left unsaved.
-	yieldTimeout = 2 * time.Second
 )
 
 // fronts are a running broker and the parts through which clients reach it.
@@ -33,77 +26,29 @@ type fronts struct {
 	stops  stops
 }
 
-// startBroker returns once the broker serves. In a cluster that is when it is
-// first elected.
+// startBroker returns once the broker has joined the cluster.
 func (n *Node) startBroker(ctx context.Context, store meta.Backend, ledgers *ledger.Client) error {
 	n.metrics.watchBroker(n.serving.Load)
-	if n.standalone() {
-		if err := n.runBroker(ctx, n.name, store, ledgers); err != nil {
-			return err
-		}
-		n.stops.push(n.stopBroker)
-		n.stops.add(n.acceptPulsar())
-		return nil
+	if _, err := patiently(ctx, n, func() (any, error) { return nil, n.runBroker(ctx, store, ledgers) }); err != nil {
+		return err
 	}
-
-	elected := make(chan struct{})
-	noteElected := sync.OnceFunc(func() { close(elected) })
-	halt, resign := standby{
-		store: store, name: n.name, log: n.log, yield: n.yieldBroker,
-		serve: func(term context.Context) {
-			if n.serveTerm(term, store, ledgers) {
-				noteElected()
-			}
-		},
-	}.start()
-	n.stops.addSure(resign)
-	n.stops.push(n.stopBroker)
-	n.stops.addSure(halt)
+	// Lookups are answered while the broker hands its bundles over.
 	n.stops.add(n.acceptPulsar())
-	select {
-	case <-elected:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// serveTerm reports whether the broker runs.
-func (n *Node) serveTerm(term context.Context, store meta.Backend, ledgers *ledger.Client) bool {
-	if n.serving.Load() != nil {
-		return true
-	}
-	_, err := patiently(term, n, func() (any, error) { return nil, n.runBroker(term, electedName, store, ledgers) })
-	if err == nil {
-		n.log.Info("this broker is elected, and serves")
-	} else if term.Err() == nil {
-		n.fail(err)
-	}
-	return err == nil
-}
-
-func (n *Node) yieldBroker(why error) {
-	if n.serving.Load() != nil || n.whyUnready().Error() != why.Error() {
-		n.log.Warn(why.Error())
-	}
-	n.setUnready(why)
-	ctx, cancel := context.WithTimeout(context.Background(), yieldTimeout)
-	defer cancel()
-	if err := n.stopBroker(ctx); err != nil {
-		n.log.Warn("cannot stop the broker cleanly", "error", err)
-	}
+	n.stops.push(n.stopBroker)
+	_, err := patiently(ctx, n, func() (any, error) { return nil, n.serving.Load().broker.Join(ctx) })
+	return err
 }
 
 // runBroker starts the broker and its fronts, or leaves nothing running.
-func (n *Node) runBroker(ctx context.Context, name string, store meta.Backend, ledgers *ledger.Client) error {
+func (n *Node) runBroker(ctx context.Context, store meta.Backend, ledgers *ledger.Client) error {
 	s := n.opts.Settings
 	topics := catalog.New(store, catalog.Options{Logger: n.log})
 	if err := topics.Bootstrap(ctx, s.ClusterName); err != nil {
 		topics.Close()
 		return fmt.Errorf("create public/default: %w", err)
 	}
-	b, err := broker.Start(ctx, broker.Options{
-		Name: name, ServiceURL: n.addresses.Pulsar, WebURL: n.addresses.HTTP,
+	b, err := broker.New(ctx, broker.Options{
+		Address: directory.Address{Name: n.name, ServiceURL: n.addresses.Pulsar, WebURL: n.addresses.HTTP}, Alone: n.standalone(),
 		Store: store, Catalog: topics, Ledgers: ledgers, Logger: n.log,
 		Policies: defaultPolicies(s), AutoCreation: autoCreation(s),
 		CacheBytes: s.CacheSize, ReadBytes: s.ReadsInFlightSize, MaintenanceInterval: s.RetentionCheckInterval,
@@ -120,13 +65,9 @@ func (n *Node) runBroker(ctx context.Context, name string, store meta.Backend, l
 	return nil
 }
 
-// stopBroker stops the broker, if it runs.
 func (n *Node) stopBroker(ctx context.Context) error {
-	f := n.serving.Swap(nil)
-	if f == nil {
-		return nil
-	}
-	err := f.stops.run(ctx)
+	defer n.serving.Store(nil)
+	err := n.serving.Load().stops.run(ctx)
 	if errors.Is(err, meta.ErrUnavailable) && !n.standalone() {
 		// Nodes may stop in any order.
 		n.log.Warn("the broker stopped without the metadata store, so the next one will recover its topics", "error", err)
@@ -179,7 +120,7 @@ func (n *Node) newFronts(b *broker.Broker, topics *catalog.Catalog, store meta.B
 			Broker: b, Catalog: topics, Schemas: schemas, Logger: n.log,
 			Cluster: s.ClusterName, Version: n.opts.Version,
 			// Such an address is no use on another machine, or behind a port mapping.
-			ProxyThroughServiceURL: s.AdvertisedAddress == "" || isLocalHost(s.AdvertisedAddress),
+			ProxyThroughServiceURL: n.standalone() && (s.AdvertisedAddress == "" || isLocalHost(s.AdvertisedAddress)),
 			KeepAlive:              s.KeepAlive, MaxMessageSize: s.MaxMessageSize, PublishBufferBytes: s.PublishBufferSize,
 		}),
 		admin: admin.New(admin.Options{

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"geminga/internal/cluster/peer"
 	"geminga/internal/front/ops"
 )
 
@@ -76,6 +77,8 @@ func (n *Node) routeHTTP() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
 		switch f, running := n.serving.Load(), n.running.Load(); {
+		case f != nil && strings.HasPrefix(r.URL.Path, peer.Prefix):
+			f.broker.Peers().ServeHTTP(w, r)
 		case first != "admin" && first != "lookup":
 			mux.ServeHTTP(w, r)
 		case running == nil:

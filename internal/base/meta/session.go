@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -32,6 +33,9 @@ type Session struct {
 	ctx  context.Context // Ends with Close.
 	stop context.CancelFunc
 	done chan struct{}
+	// failing is set while the last renewal has failed.
+	failing atomic.Bool
+	expiry  atomic.Pointer[time.Time]
 
 	// turn holds a token while someone uses the fields below. It is not a
 	// mutex, because it is held across calls to the store.
@@ -86,6 +90,17 @@ func (s *Session) Register(ctx context.Context, key string, value []byte) error 
 	return nil
 }
 
+// Failing reports whether the store seems to be out of reach.
+func (s *Session) Failing() bool { return s.failing.Load() }
+
+// LastExpiry returns when the session last found its lease gone, or zero.
+func (s *Session) LastExpiry() time.Time {
+	if at := s.expiry.Load(); at != nil {
+		return *at
+	}
+	return time.Time{}
+}
+
 // Close removes the session's keys. If that fails, they go when the lease
 // runs out.
 func (s *Session) Close(ctx context.Context) error {
@@ -114,7 +129,6 @@ func (s *Session) withTurn(ctx context.Context, use func() error) error {
 func (s *Session) keepAlive() {
 	defer close(s.done)
 	period := s.ttl / 3
-	failing := false
 	for delay := period; ; {
 		select {
 		case <-time.After(delay):
@@ -125,7 +139,7 @@ func (s *Session) keepAlive() {
 		ctx, cancel := context.WithTimeout(s.ctx, period)
 		err := s.withTurn(ctx, func() error { return s.refresh(ctx) })
 		cancel()
-		switch {
+		switch failing := s.failing.Swap(err != nil); {
 		case s.ctx.Err() != nil:
 			return
 		case err != nil && !failing:
@@ -133,7 +147,7 @@ func (s *Session) keepAlive() {
 		case err == nil && failing:
 			s.log.Info("metadata session is back")
 		}
-		if failing, delay = err != nil, period; failing {
+		if delay = period; err != nil {
 			delay = period / 4
 		}
 	}
@@ -153,6 +167,7 @@ func (s *Session) refresh(ctx context.Context) error {
 
 func (s *Session) forgetLease() {
 	s.log.Warn("metadata session expired; registering again")
+	s.expiry.Store(new(time.Now()))
 	s.lease = 0
 	for key := range s.values {
 		s.unwritten[key] = true

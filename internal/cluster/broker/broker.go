@@ -1,9 +1,11 @@
-// Package broker decides which topics this node serves: it owns bundles,
-// answers lookups, and loads, unloads and deletes topics.
+// Package broker decides which topics this node serves: it answers lookups,
+// loads, unloads and deletes topics, and splits and hands over bundles.
 //
 // Invariants:
 //   - A partition is loaded at most once at a time, and only under a claim taken
 //     while this broker owned its bundle (P5).
+//   - A partition is closed once the broker learns that its ownership has ended,
+//     and never because the metadata store is away (P6).
 //   - A load starts from policies that are current, and the topic is given any
 //     later change before it takes its first step (P4).
 //   - A load that fails leaves nothing behind, so the next request starts afresh.
@@ -12,17 +14,24 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"math/rand/v2"
+	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"geminga/internal/base/bundle"
 	"geminga/internal/base/meta"
-	"geminga/internal/base/name"
-	"geminga/internal/cluster/broker/brokerpb"
+	"geminga/internal/cluster/balance"
+	"geminga/internal/cluster/directory"
+	"geminga/internal/cluster/leader"
+	"geminga/internal/cluster/peer"
 	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/policy"
@@ -37,11 +46,10 @@ var (
 	ErrPartitioned = errors.New("topic is partitioned")
 )
 
-// Options configures a Broker. Every field is required.
+// Options configures a Broker. Fields from Balance on are optional.
 type Options struct {
-	// Name is the same across restarts, and unique in the cluster.
-	Name               string
-	ServiceURL, WebURL string
+	// The name is the same across restarts, and unique in the cluster.
+	directory.Address
 
 	Store   meta.Backend
 	Catalog *catalog.Catalog
@@ -56,14 +64,31 @@ type Options struct {
 	CacheBytes, ReadBytes int64
 	// MaintenanceInterval is the time between checks of retention and idleness.
 	MaintenanceInterval time.Duration
+
+	Balance balance.Config
+	Split   SplitOptions
+	// Usage returns the share of its machine that the broker has used since the last call.
+	Usage func() balance.Usage
+	// Dial reaches other brokers.
+	Dial peer.DialFunc
+	// Alone says that there is no other broker, so none is looked for at the
+	// address of an earlier run.
+	Alone bool
 }
 
 // Broker serves topics. It is safe for concurrent use.
 type Broker struct {
-	opts    Options
-	shared  topic.Shared
-	session *meta.Session
-	bundles *bundles
+	opts        Options
+	shared      topic.Shared
+	incarnation uint64
+	directory   *directory.Directory
+	peers       *peer.Peers
+	pulse       *peer.Pulse
+	candidate   *leader.Candidate
+	presence    atomic.Pointer[directory.Presence] // Nil until Join.
+	report      atomic.Pointer[peer.LoadReport]    // The latest, if any.
+	released    releases
+	splits      atomic.Int64
 
 	ctx     context.Context // Ends with Close.
 	cancel  context.CancelFunc
@@ -81,40 +106,103 @@ type Broker struct {
 // maxConcurrentLoads bounds the memory and metadata traffic of a restart.
 const maxConcurrentLoads = 64
 
-// Start registers a broker. It loads no topic until one is used.
-func Start(ctx context.Context, opts Options) (*Broker, error) {
-	incarnation := rand.Uint64()
+// New returns a broker that the cluster does not know yet. Its owner serves
+// Peers, and then calls Join.
+func New(ctx context.Context, opts Options) (*Broker, error) {
+	opts.Balance.Interval = cmp.Or(opts.Balance.Interval, 10*time.Second)
+	opts.Split.Default = cmp.Or(opts.Split.Default, bundle.RangeEquallyDivide)
+	if opts.Usage == nil {
+		opts.Usage = func() balance.Usage { return balance.Usage{} }
+	}
+	cluster, err := meta.EnsureCluster(ctx, opts.Store)
+	if err != nil {
+		return nil, err
+	}
 	b := &Broker{
-		opts:    opts,
-		session: meta.NewSession(opts.Store, meta.SessionOptions{Logger: opts.Logger}),
-		bundles: newBundles(opts.Store, opts.Name, incarnation),
-		loads:   make(chan struct{}, maxConcurrentLoads), purge: make(chan struct{}, 1), full: make(chan struct{}, 1),
+		opts: opts, incarnation: 1 + rand.Uint64N(math.MaxUint64),
+		directory: directory.Open(opts.Store, opts.Logger), peers: peer.New(cluster.String(), opts.Name, opts.Dial),
+		loads: make(chan struct{}, maxConcurrentLoads), purge: make(chan struct{}, 1), full: make(chan struct{}, 1),
 		topics: map[catalog.ID]map[int]*slot{}, deleting: map[catalog.ID]chan struct{}{},
 	}
-	b.shared = topic.Shared{Memory: stream.NewMemory(opts.CacheBytes, opts.ReadBytes), Counters: &topic.Counters{}, OnFull: b.noteFull}
-	record := &brokerpb.Broker{Incarnation: incarnation, ServiceUrl: opts.ServiceURL, WebUrl: opts.WebURL}
-	if err := b.session.Register(ctx, "brokers/"+name.Escape(opts.Name), meta.Encode(record)); err != nil {
-		return nil, errors.Join(fmt.Errorf("register broker: %w", err), b.session.Close(ctx))
+	if err := errors.Join(b.directory.Barrier(ctx), opts.Catalog.Barrier(ctx)); err != nil {
+		b.directory.Close()
+		return nil, fmt.Errorf("read the cluster's records: %w", err)
 	}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
-	b.wakePurger() // A crash may have interrupted a deletion.
-	b.workers.Go(b.maintain)
-	b.workers.Go(b.purgeDeleted)
-	b.workers.Go(b.followPolicies)
-	b.workers.Go(b.reclaim)
+	b.shared = topic.Shared{Memory: stream.NewMemory(opts.CacheBytes, opts.ReadBytes), Counters: &topic.Counters{}, OnFull: b.noteFull}
+	b.pulse = peer.NewPulse(b.peers, b.directory, opts.Logger)
+	b.candidate = leader.New(leader.Options{
+		Name: opts.Name, Store: opts.Store, Directory: b.directory, Catalog: opts.Catalog,
+		Peers: b.peers, Pulse: b.pulse, Balance: opts.Balance, Logger: opts.Logger,
+	})
+	peer.Ping.Handle(b.peers, func(context.Context, peer.None) (uint64, error) { return b.incarnation, nil })
+	peer.Release.Handle(b.peers, b.answerRelease)
+	peer.Vacate.Handle(b.peers, b.answerVacate)
+	peer.Unload.Handle(b.peers, b.answerUnload)
+	peer.Successors.Handle(b.peers, b.answerSuccessors)
+	peer.Loads.Handle(b.peers, b.answerLoads)
+	peer.Split.Handle(b.peers, b.answerSplit)
 	return b, nil
 }
 
-// Close unloads every topic and leaves the cluster. If ctx ends first, what is
-// unfinished is left to recovery, which loses nothing that was confirmed.
+// Peers answers other brokers, at the paths under peer.Prefix.
+func (b *Broker) Peers() http.Handler { return b.peers }
+
+// Join registers the broker. It loads no topic until one is used. After an error
+// it may be called again.
+func (b *Broker) Join(ctx context.Context) error {
+	if err := b.checkNoNamesake(ctx); err != nil {
+		return err
+	}
+	presence, err := b.directory.Join(ctx, b.opts.Address, b.incarnation)
+	if err != nil {
+		return err
+	}
+	b.presence.Store(presence)
+	b.wakePurger() // A crash may have interrupted a deletion.
+	for _, work := range []func(){
+		b.maintain, b.purgeDeleted, b.followPolicies, b.reclaim, b.followOwnership, b.reportLoad, b.watchWhileCutOff,
+		func() { b.candidate.Run(b.ctx, presence) },
+	} {
+		b.workers.Go(work)
+	}
+	return nil
+}
+
+func (b *Broker) checkNoNamesake(ctx context.Context) error {
+	other, _ := b.directory.Broker(b.opts.Name)
+	if b.opts.Alone || !other.Present() || other.WebURL == b.opts.WebURL {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if incarnation, err := b.peers.PingAt(ctx, other.Address); err == nil && incarnation != b.incarnation {
+		return fmt.Errorf("a broker named %q is already running at %s; stop it, or choose another name with --name", other.Name, other.WebURL)
+	}
+	return nil
+}
+
+// Close hands the broker's bundles to others, if there are any, unloads every
+// topic and leaves the cluster. If ctx ends first, what is unfinished is left to
+// recovery, which loses nothing that was confirmed.
 func (b *Broker) Close(ctx context.Context) error {
+	presence := b.presence.Load()
+	if presence != nil {
+		b.leave(ctx, presence)
+	}
 	b.mu.Lock()
 	b.closed = true
 	b.mu.Unlock()
 	b.cancel()
 	b.unload(ctx, b.slots(anySlot))
 	b.workers.Wait()
-	return b.session.Close(ctx)
+	defer b.directory.Close()
+	defer b.peers.Close()
+	defer b.pulse.Close()
+	if presence == nil {
+		return nil
+	}
+	return presence.Close(ctx)
 }
 
 // Totals are a broker's counters.
@@ -123,16 +211,28 @@ type Totals struct {
 	MessagesIn, BytesIn, MessagesOut, BytesOut int64
 	// CacheBytes is the size of the entries kept in memory for consumers.
 	CacheBytes int64
+	// Bundles counts those that it owns, Splits those that it has split, and
+	// Moves those that it has moved as the leader.
+	Bundles, Splits, Moves int64
+	Leader                 bool
 }
 
 // Totals returns the broker's counters.
 func (b *Broker) Totals() Totals {
 	c := b.shared.Counters
+	var bundles int64
+	ownerships, _ := b.directory.Ownerships() // Lookups report an unreadable record.
+	for _, o := range ownerships {
+		if o.Broker == b.opts.Name {
+			bundles++
+		}
+	}
 	return Totals{
 		Topics: int64(len(b.Loaded())), Producers: c.Producers.Load(), Consumers: c.Consumers.Load(),
 		MessagesIn: c.MessagesIn.Load(), BytesIn: c.BytesIn.Load(),
 		MessagesOut: c.MessagesOut.Load(), BytesOut: c.BytesOut.Load(),
 		CacheBytes: b.shared.Memory.Cached(),
+		Bundles:    bundles, Splits: b.splits.Load(), Moves: b.candidate.Moves(), Leader: b.candidate.Leading(),
 	}
 }
 
@@ -145,6 +245,11 @@ func (b *Broker) maintain() {
 		case <-ticker.C:
 			for _, t := range b.Loaded() {
 				t.Maintain()
+			}
+			if b.candidate.Leading() {
+				// Another broker may have died during a deletion.
+				b.wakePurger()
+				b.opts.Ledgers.Collect()
 			}
 		case <-b.ctx.Done():
 			return

@@ -5,11 +5,10 @@ import (
 	"fmt"
 	"time"
 
-	"geminga/internal/base/meta"
 	"geminga/internal/base/name"
+	"geminga/internal/cluster/directory"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/partition"
-	"geminga/internal/topics/topic"
 )
 
 // purgeRetryDelay spaces the attempts to remove what deleted topics left.
@@ -32,14 +31,19 @@ func (b *Broker) DeleteTopic(ctx context.Context, t name.Topic, force bool) erro
 		return err
 	}
 	defer release()
-	if force {
-		b.unload(b.ctx, b.slotsOf(id, anySlot))
-	} else if err := closeEach(b.ctx, b.slotsOf(id, anySlot), (*topic.Topic).CloseIfUnused); err != nil {
+	if err := b.unloadEverywhere(ctx, found, !force); err != nil {
 		return err
 	}
 	// Even after an error, since the deletion may have happened.
 	defer b.wakePurger()
-	return b.opts.Catalog.DeleteTopic(ctx, found.Topic)
+	if err := b.opts.Catalog.DeleteTopic(ctx, found.Topic); err != nil {
+		return err
+	}
+	// Another broker may have loaded a partition again meanwhile.
+	if err := b.unloadEverywhere(ctx, found, false); err != nil {
+		return fmt.Errorf("the topic is deleted, but its clients may not all be disconnected yet: %w", err)
+	}
+	return nil
 }
 
 // barLoads keeps a topic's partitions from loading until release is called.
@@ -73,8 +77,7 @@ func (b *Broker) DeleteNamespace(ctx context.Context, n name.Namespace) error {
 	if err != nil {
 		return err
 	}
-	defer b.bundles.forget(namespace.ID)
-	return b.opts.Catalog.DeleteNamespace(ctx, namespace, meta.Txn{Then: []meta.Op{meta.DeletePrefix(bundlePrefix(namespace.ID))}})
+	return b.opts.Catalog.DeleteNamespace(ctx, namespace, directory.Erase(namespace.ID))
 }
 
 func (b *Broker) wakePurger() {

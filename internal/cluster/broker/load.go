@@ -4,9 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"geminga/internal/base/bundle"
 	"geminga/internal/base/name"
@@ -16,12 +15,16 @@ import (
 	"geminga/internal/topics/topic"
 )
 
-// closeTimeout bounds the clean close of one topic.
-const closeTimeout = 10 * time.Second
+// claimAttempts covers a bundle that is split, or a topic that is made anew, during a load.
+const claimAttempts = 3
 
 // slot is one load of a partition, from its start until the topic is done.
 type slot struct {
 	catalog.Resolved
+	hash uint32
+	// epoch is that of the ownership under which it is claimed, or 0 before that.
+	epoch  atomic.Int32
+	rates  atomic.Pointer[rates]
 	loaded chan struct{} // Closed once topic or err is set.
 	topic  *topic.Topic
 	err    error
@@ -32,7 +35,7 @@ type slot struct {
 // Topic returns a plain topic or a partition, loading it if need be. A missing
 // topic is created if mayCreate and the policy both allow.
 func (b *Broker) Topic(ctx context.Context, t name.Topic, mayCreate bool) (*topic.Topic, error) {
-	for {
+	for lost := 0; ; {
 		found, err := b.Resolve(ctx, t, mayCreate)
 		if err != nil {
 			return nil, err
@@ -41,6 +44,11 @@ func (b *Broker) Topic(ctx context.Context, t name.Topic, mayCreate bool) (*topi
 			return nil, fmt.Errorf("%w: %s has %d partitions; name one of them", ErrPartitioned, t, found.Topic.Partitions)
 		}
 		loaded, again, err := b.topic(ctx, found)
+		if errors.Is(err, partition.ErrLost) {
+			if lost++; lost < claimAttempts && b.directory.Barrier(ctx) == nil && b.opts.Catalog.Barrier(ctx) == nil {
+				continue
+			}
+		}
 		if again == nil {
 			return loaded, err
 		}
@@ -83,7 +91,9 @@ func (b *Broker) slotFor(found catalog.Resolved) (_ *slot, again <-chan struct{}
 	if s := b.topics[id][found.Partition]; s != nil && !s.vacant() {
 		return s, nil, nil
 	}
-	s := &slot{Resolved: found, loaded: make(chan struct{})}
+	full := found.Topic.Name.Partition(found.Partition)
+	s := &slot{Resolved: found, hash: bundle.Hash(full), loaded: make(chan struct{})}
+	s.rates.Store(&rates{at: time.Now()})
 	if b.topics[id] == nil {
 		b.topics[id] = map[int]*slot{}
 	}
@@ -91,8 +101,9 @@ func (b *Broker) slotFor(found catalog.Resolved) (_ *slot, again <-chan struct{}
 	// A load outlives the request that began it, so that even one that takes
 	// longer than any client waits gets to its end.
 	b.workers.Go(func() {
-		if s.topic, s.err = b.load(b.ctx, found); s.err != nil && b.ctx.Err() == nil {
-			b.opts.Logger.Warn("cannot load topic", "topic", found.Topic.Name.Partition(found.Partition).String(), "cause", s.err)
+		s.topic, s.err = b.load(b.ctx, s)
+		if s.err != nil && b.ctx.Err() == nil && !errors.Is(s.err, ErrNotOwner) && !errors.Is(s.err, partition.ErrLost) {
+			b.opts.Logger.Warn("cannot load topic", "topic", full.String(), "cause", s.err)
 		}
 		// Under mu, a change of policy either finds the topic or is found by it.
 		b.mu.Lock()
@@ -105,14 +116,21 @@ func (b *Broker) slotFor(found catalog.Resolved) (_ *slot, again <-chan struct{}
 	return s, nil, nil
 }
 
-func (b *Broker) load(ctx context.Context, found catalog.Resolved) (*topic.Topic, error) {
+func (b *Broker) load(ctx context.Context, s *slot) (*topic.Topic, error) {
+	found, full := s.Resolved, s.Topic.Name.Partition(s.Partition)
+	owned, err := b.own(ctx, found.Namespace, s.hash)
+	if err != nil {
+		return nil, err
+	}
+	if b.cutOff() {
+		return nil, fmt.Errorf("load %s: %w", full, errCutOff)
+	}
 	select {
 	case b.loads <- struct{}{}:
 		defer func() { <-b.loads }()
 	case <-ctx.Done():
 		return nil, ErrClosed
 	}
-	full := found.Topic.Name.Partition(found.Partition)
 	layers, err := b.opts.Catalog.Policies(ctx, found.Topic.Scope())
 	if errors.Is(err, catalog.ErrTopicNotFound) {
 		err = partition.ErrLost // The name may stand for a new topic by now.
@@ -120,14 +138,10 @@ func (b *Broker) load(ctx context.Context, found catalog.Resolved) (*topic.Topic
 	if err != nil {
 		return nil, fmt.Errorf("load the policies of %s: %w", full, err)
 	}
-	owned, err := b.bundles.own(ctx, found.Namespace, found.Namespace.Bundles.Find(bundle.Hash(full)))
-	if err != nil {
-		return nil, err
-	}
-	claim, records, err := partition.Take(ctx, b.opts.Store, found.Topic.ID.String(), found.Partition, owned.epoch, owned.guard, found.Topic.Guard())
-	if errors.Is(err, partition.ErrLost) {
-		b.bundles.forget(found.Namespace.ID)
-	}
+	b.awaitRelease(ctx, owned, found)
+	// Before the claim, so that whoever sees the bundle move after it finds the epoch.
+	s.epoch.Store(owned.Epoch)
+	claim, records, err := partition.Take(ctx, b.opts.Store, found.Topic.ID.String(), found.Partition, owned.Epoch, owned.Guard(), found.Topic.Guard())
 	if err != nil {
 		return nil, err
 	}
@@ -179,52 +193,6 @@ func (b *Broker) Loaded() (topics []*topic.Topic) {
 		topics = append(topics, s.topic)
 	}
 	return topics
-}
-
-// Unload closes a topic, a partition, or all of a topic's partitions. Their
-// clients reconnect, which loads them again.
-func (b *Broker) Unload(ctx context.Context, t name.Topic) error {
-	found, err := b.opts.Catalog.ResolveFresh(ctx, t)
-	if err != nil {
-		return err
-	}
-	b.unload(b.ctx, b.slotsOf(found.Topic.ID, func(s *slot) bool { return found.Partition < 0 || s.Partition == found.Partition }))
-	return nil
-}
-
-// UnloadNamespace closes all of a namespace's topics.
-func (b *Broker) UnloadNamespace(ctx context.Context, n name.Namespace) error {
-	namespace, err := b.opts.Catalog.Namespace(ctx, n)
-	if err != nil {
-		return err
-	}
-	b.unload(b.ctx, b.slots(func(s *slot) bool { return s.Namespace.ID == namespace.ID }))
-	return nil
-}
-
-// unload closes topics. The end of ctx cuts a clean close short, so callers
-// pass one that a client cannot end by hanging up.
-func (b *Broker) unload(ctx context.Context, slots []*slot) {
-	_ = closeEach(ctx, slots, func(t *topic.Topic, ctx context.Context) error {
-		t.Close(ctx)
-		return nil
-	})
-}
-
-func closeEach(ctx context.Context, slots []*slot, closeTopic func(*topic.Topic, context.Context) error) error {
-	var group errgroup.Group
-	group.SetLimit(maxConcurrentLoads)
-	for _, s := range slots {
-		group.Go(func() error {
-			if <-s.loaded; s.err != nil {
-				return nil
-			}
-			ctx, cancel := context.WithTimeout(ctx, closeTimeout)
-			defer cancel()
-			return closeTopic(s.topic, ctx)
-		})
-	}
-	return group.Wait()
 }
 
 func wait(ctx context.Context, done <-chan struct{}) error {

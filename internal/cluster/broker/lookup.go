@@ -9,13 +9,7 @@ import (
 	"geminga/internal/topics/catalog"
 )
 
-// Owner is the broker that serves a topic.
-type Owner struct {
-	ServiceURL, WebURL string
-	Bundle             bundle.Range
-}
-
-// Lookup returns a topic's owner, which this broker becomes if there is none.
+// Lookup returns a topic's owner, whom the leader chooses if there is none.
 // The topic need not exist if its first client could create it.
 func (b *Broker) Lookup(ctx context.Context, t name.Topic) (Owner, error) {
 	if b.ctx.Err() != nil {
@@ -25,11 +19,8 @@ func (b *Broker) Lookup(ctx context.Context, t name.Topic) (Owner, error) {
 	if err != nil && !b.creatable(t, err) {
 		return Owner{}, err
 	}
-	span := found.Namespace.Bundles.Find(bundle.Hash(t))
-	if _, err := b.bundles.own(ctx, found.Namespace, span); err != nil {
-		return Owner{}, err
-	}
-	return Owner{ServiceURL: b.opts.ServiceURL, WebURL: b.opts.WebURL, Bundle: span}, nil
+	now, err := b.answeringOwner(ctx, found.Namespace, bundle.Hash(t))
+	return Owner{Address: now.To, Bundle: now.Range, Self: now.Broker == b.opts.Name}, err
 }
 
 // PartitionCount returns a topic's partitions, or 0 if it is plain or is itself

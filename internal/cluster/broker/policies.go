@@ -8,6 +8,7 @@ import (
 
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/policy"
+	"geminga/internal/topics/topic"
 )
 
 // policyPassPause bounds the share of time spent on visiting every loaded topic
@@ -75,7 +76,7 @@ func (b *Broker) sendPolicies(s *slot) {
 	layers, err := b.opts.Catalog.CachedPolicies(s.Topic.Scope())
 	switch {
 	case errors.Is(err, catalog.ErrTopicNotFound):
-		// It keeps what it has until its deletion closes it.
+		s.topic.Abandon(fmt.Errorf("%w: it is deleted", topic.ErrClosed))
 	case err != nil:
 		s.topic.Abandon(fmt.Errorf("read its policies: %w", err))
 	default:

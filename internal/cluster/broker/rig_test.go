@@ -18,6 +18,7 @@ import (
 	"geminga/internal/base/name"
 	"geminga/internal/base/vfs/memfs"
 	"geminga/internal/cluster/broker"
+	"geminga/internal/cluster/directory"
 	"geminga/internal/storage/bookie"
 	"geminga/internal/storage/bookie/index"
 	"geminga/internal/storage/ledger"
@@ -80,12 +81,14 @@ func (r *rig) start() {
 
 func (r *rig) newBroker() *broker.Broker {
 	r.t.Helper()
-	b, err := broker.Start(r.t.Context(), broker.Options{
-		Name: "b", Store: r.store, Catalog: r.catalog, Ledgers: r.ledgers, Logger: slog.New(slog.NewTextHandler(&r.log, nil)),
+	b, err := broker.New(r.t.Context(), broker.Options{
+		Address: directory.Address{Name: "b"}, Alone: true,
+		Store: r.store, Catalog: r.catalog, Ledgers: r.ledgers, Logger: slog.New(slog.NewTextHandler(&r.log, nil)),
 		Policies: r.policies, AutoCreation: policy.AutoCreation{Allowed: true},
 		CacheBytes: 1 << 10, MaintenanceInterval: 2 * time.Minute,
 	})
 	r.must(err)
+	r.must(b.Join(r.t.Context()))
 	return b
 }
 

@@ -26,7 +26,9 @@ func (b *Bookie) List(ctx context.Context, req bookiewire.List) (bookiewire.Hold
 		return bookiewire.Holding{}, err
 	}
 	defer b.indexUsers.Done()
-	var h bookiewire.Holding
+	b.mu.Lock()
+	h := bookiewire.Holding{Fenced: b.state.isDeleted(req.Ledger) || b.state.fenced.Contains(uint64(req.Ledger))}
+	b.mu.Unlock()
 	var err error
 	if h.Entries, err = b.held(req, false); err == nil {
 		h.Last, h.LAC, err = b.end(req.Ledger)

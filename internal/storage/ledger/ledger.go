@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"geminga/internal/base/meta"
@@ -59,6 +60,16 @@ func (l *Ledger) Quorums() Quorums { return l.record.Load().quorums }
 
 // Closed reports whether this handle knows the ledger to be closed.
 func (l *Ledger) Closed() bool { return l.record.Load().state == stateClosed }
+
+// Fenced reports whether any bookie that answers says that someone has shut the
+// ledger's writer out. It does not ask the metadata store.
+func (l *Ledger) Fenced(ctx context.Context) bool {
+	replies := l.client.poll(ctx, l.record.Load().lastFragment().ensemble, func(ctx context.Context, bookie bookiewire.Bookie) reply {
+		holding, err := bookie.List(ctx, bookiewire.List{Ledger: l.id})
+		return reply{holding: holding, err: err}
+	})
+	return slices.ContainsFunc(replies, func(got reply) bool { return got.err == nil && got.holding.Fenced })
+}
 
 // End returns the end of a closed ledger. Until Closed, it is that of an empty one.
 func (l *Ledger) End() End {

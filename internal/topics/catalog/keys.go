@@ -6,6 +6,7 @@ import "geminga/internal/base/name"
 const (
 	rootPrefix      = "catalog/"
 	bootstrapKey    = rootPrefix + "bootstrap"
+	readOnlyKey     = rootPrefix + "read-only"
 	namesPrefix     = rootPrefix + "names/"
 	tenantNames     = namesPrefix + "tenants/"
 	tenantPrefix    = rootPrefix + "tenants/"

@@ -26,6 +26,13 @@ type Namespace struct {
 // Guard holds until the namespace is deleted.
 func (n Namespace) Guard() meta.Cond { return meta.Present(namespaceKey(n.ID)) }
 
+// Recut returns the write that gives the namespace another ring. The caller
+// keeps two of them from racing.
+func (n Namespace) Recut(ring bundle.Ring) meta.Op {
+	n.Bundles = ring
+	return meta.Put(namespaceKey(n.ID), meta.Encode(n.record()))
+}
+
 func (n Namespace) create() meta.Txn {
 	nameKey := namespaceNameKey(n.TenantID, n.Name)
 	return meta.Txn{
@@ -115,6 +122,11 @@ func (c *Catalog) Namespace(ctx context.Context, n name.Namespace) (Namespace, e
 // and may be stale.
 func (c *Catalog) ResolveNamespace(ctx context.Context, n name.Namespace) (Namespace, error) {
 	return readHit(ctx, c, func(v view) (Namespace, error) { return v.namespace(n) })
+}
+
+// CachedNamespace never waits for the store, so even its miss may be stale.
+func (c *Catalog) CachedNamespace(n name.Namespace) (Namespace, error) {
+	return readCached(c, func(v view) (Namespace, error) { return v.namespace(n) })
 }
 
 // Namespaces returns a tenant's namespaces as they are now, sorted by name.

@@ -331,3 +331,11 @@ func (h *head) full() bool {
 	deltas := h.bytes - h.snapshotBytes
 	return deltas > h.snapshotBytes && (deltas > rolloverBytes || h.entries > rolloverEntries)
 }
+
+// Head returns the ledger that is being written, or nil.
+func (l *Log) Head() *ledger.Ledger {
+	if l.head == nil {
+		return nil
+	}
+	return l.head.ledger
+}

@@ -78,6 +78,14 @@ func (s *Stream) First() int64 {
 // End is one past the last entry that readers may see.
 func (s *Stream) End() int64 { return s.end.ordinal }
 
+// Head returns the ledger that is being written, or nil.
+func (s *Stream) Head() *ledger.Ledger {
+	if s.head == nil {
+		return nil
+	}
+	return s.head.segment.ledger
+}
+
 // Bytes is the size of the entries from First up to End.
 func (s *Stream) Bytes() int64 { return s.bytes }
 

@@ -141,7 +141,7 @@ func (t *Topic) attach(c *Consumer, sub *subscription) error {
 	sub.dispatcher, sub.lastType, sub.soughtAt = d, d.Mode.Type, time.Time{}
 	sub.consumers, c.sub = append(sub.consumers, c), sub
 	c.out.start(now)
-	t.counters.Consumers.Add(1)
+	t.counters.addConsumers(1)
 	sub.wake()
 	return nil
 }
@@ -182,7 +182,7 @@ func (t *Topic) detach(c *Consumer) {
 		t.state.Flush()
 		t.lastConsumer = now
 	}
-	t.counters.Consumers.Add(-1)
+	t.counters.addConsumers(-1)
 }
 
 // forgetReader removes a non-durable subscription that has no consumer, and is

@@ -168,8 +168,7 @@ func (t *Topic) flush(now time.Time) {
 	}
 	clear(t.unflushed)
 	t.unflushed = t.unflushed[:0]
-	t.counters.MessagesOut.Add(sent.messages)
-	t.counters.BytesOut.Add(sent.bytes)
+	t.counters.addOut(sent)
 }
 
 // evict frees the entries that no subscription is about to deliver.

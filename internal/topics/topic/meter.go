@@ -7,11 +7,43 @@ import (
 	"geminga/internal/base/entry"
 )
 
-// Counters are a broker's totals over all its topics.
+// Counters are the totals of one topic, or of all a broker's.
 type Counters struct {
 	MessagesIn, BytesIn, MessagesOut, BytesOut atomic.Int64
 	// Producers and Consumers count those attached now.
 	Producers, Consumers atomic.Int64
+}
+
+// Counters returns the topic's totals since it was loaded.
+func (t *Topic) Counters() *Counters { return t.counters[0] }
+
+// tally is a topic's counters and its broker's.
+type tally [2]*Counters
+
+func (t tally) addProducers(n int64) {
+	for _, c := range t {
+		c.Producers.Add(n)
+	}
+}
+
+func (t tally) addConsumers(n int64) {
+	for _, c := range t {
+		c.Consumers.Add(n)
+	}
+}
+
+func (t tally) addIn(more traffic) {
+	for _, c := range t {
+		c.MessagesIn.Add(more.messages)
+		c.BytesIn.Add(more.bytes)
+	}
+}
+
+func (t tally) addOut(more traffic) {
+	for _, c := range t {
+		c.MessagesOut.Add(more.messages)
+		c.BytesOut.Add(more.bytes)
+	}
 }
 
 // Traffic is totals since a topic was loaded or a client attached, and their

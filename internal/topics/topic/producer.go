@@ -57,7 +57,7 @@ func (t *Topic) AddProducer(ctx context.Context, spec ProducerSpec) (*Producer, 
 			}
 		}
 		t.producers[spec.Name], p.attached = p, true
-		t.counters.Producers.Add(1)
+		t.counters.addProducers(1)
 		p.in.start(time.Now())
 		opened = t.stream.Open()
 		return nil
@@ -112,7 +112,7 @@ func (t *Topic) detachProducer(p *Producer) {
 	if p.attached {
 		p.attached = false
 		delete(t.producers, p.spec.Name)
-		t.counters.Producers.Add(-1)
+		t.counters.addProducers(-1)
 		t.lastProducer = time.Now()
 	}
 }
@@ -146,8 +146,7 @@ func (t *Topic) confirmPublishes() {
 	if n > 0 {
 		t.pending = slices.Delete(t.pending, 0, n)
 		t.in.merge(confirmed)
-		t.counters.MessagesIn.Add(confirmed.messages)
-		t.counters.BytesIn.Add(confirmed.bytes)
+		t.counters.addIn(confirmed)
 	}
 }
 

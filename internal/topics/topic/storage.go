@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"geminga/internal/base/wire/bookiewire"
+	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/policy"
 )
 
@@ -37,6 +40,28 @@ func (t *Topic) AwaitPolicies(ctx context.Context) error {
 
 // Abandon closes the topic at once, and leaves the rest to recovery.
 func (t *Topic) Abandon(cause error) { t.host.Loop.Post(func() { t.host.Stop(cause) }) }
+
+// CloseIfFenced abandons the topic if bookies say that someone else has recovered
+// one of its open ledgers. An idle topic would not find that out by itself.
+func (t *Topic) CloseIfFenced(ctx context.Context) {
+	heads := func() []*ledger.Ledger { return []*ledger.Ledger{t.stream.Head(), t.state.Head()} }
+	var open []*ledger.Ledger
+	_ = t.call(func() error { // A topic that is closing has none.
+		open = heads()
+		return nil
+	})
+	for _, l := range open {
+		if l == nil || !l.Fenced(ctx) {
+			continue
+		}
+		t.host.Loop.Post(func() {
+			// One that it has finished with meanwhile may have been deleted.
+			if slices.Contains(heads(), l) {
+				t.host.Stop(fmt.Errorf("ledger %d: %w", l.ID(), ledger.ErrFenced))
+			}
+		})
+	}
+}
 
 // stepStream turns producers away if the stream cannot take their entries.
 // Consumers stay, since it takes them to empty a full disk.

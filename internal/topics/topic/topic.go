@@ -55,7 +55,7 @@ type Shared struct {
 type Topic struct {
 	name     name.Topic
 	host     *partition.Host
-	counters *Counters
+	counters tally
 	closing  chan struct{} // Closed when the topic starts to refuse requests.
 	done     chan struct{} // Closed when nothing of it runs any more.
 
@@ -91,7 +91,7 @@ const (
 func Load(ctx context.Context, topic name.Topic, host *partition.Host, records partition.Records, shared Shared) (*Topic, error) {
 	t := &Topic{
 		name: topic, host: host,
-		counters: shared.Counters, storage: storage{onFull: shared.OnFull},
+		counters: tally{&Counters{}, shared.Counters}, storage: storage{onFull: shared.OnFull},
 		closing: make(chan struct{}), done: make(chan struct{}),
 		producers: map[string]*Producer{}, subscriptions: map[string]*subscription{},
 	}

@@ -97,6 +97,8 @@ type Holding struct {
 	// Last is the highest entry of the whole ledger that the bookie holds, and
 	// LAC the highest LAC that it knows. Either may be NoEntry.
 	Last, LAC int64
+	// Fenced means that the ledger is known to be fenced, or deleted.
+	Fenced bool
 }
 
 // Read asks for the entries that a bookie holds from First through Last.

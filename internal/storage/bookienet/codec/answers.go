@@ -51,7 +51,7 @@ func Failure(id uint64, err error) Message {
 
 // HoldingMessage returns the message that reports held.
 func HoldingMessage(held bookiewire.Holding) (Message, error) {
-	m := Message{Kind: Holding, Last: held.Last, LAC: held.LAC}
+	m := Message{Kind: Holding, Flags: FlagFence.If(held.Fenced), Last: held.Last, LAC: held.LAC}
 	if held.Entries.IsEmpty() {
 		return m, nil
 	}
@@ -76,5 +76,5 @@ func (m *Message) Holding() bookiewire.Holding {
 			ids.Add(uint64(m.First) + uint64(8*i+bits.TrailingZeros8(b)))
 		}
 	}
-	return bookiewire.Holding{Entries: ids, Last: m.Last, LAC: m.LAC}
+	return bookiewire.Holding{Entries: ids, Last: m.Last, LAC: m.LAC, Fenced: m.Flags&FlagFence != 0}
 }

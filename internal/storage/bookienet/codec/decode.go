@@ -46,7 +46,7 @@ func (f *Frame) Next(m *Message) bool {
 		m.Ledger = f.int64()
 		m.Entries = f.entries(m.Ledger)
 	case Holding:
-		m.First, m.Last, m.LAC, m.Bits = f.int64(), f.int64(), f.int64(), f.bytes()
+		m.Flags, m.First, m.Last, m.LAC, m.Bits = f.flags(FlagFence), f.int64(), f.int64(), f.int64(), f.bytes()
 		if m.First < 0 || len(m.Bits) > bookiewire.MaxListSpan/8 {
 			f.fail("a list of entries is out of range")
 		}

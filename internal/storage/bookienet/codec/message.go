@@ -39,7 +39,7 @@ const (
 	Failed
 	// Entries answers a Read: Ledger, Entries.
 	Entries
-	// Holding answers a List: First, Last, LAC, Bits.
+	// Holding answers a List: Flags, First, Last, LAC, Bits.
 	Holding
 	// Fenced answers a Fence: LAC.
 	Fenced
@@ -125,7 +125,7 @@ func (m *Message) appendFields(b []byte) []byte {
 	case Entries:
 		b = binary.BigEndian.AppendUint32(appendInts(b, m.Ledger), uint32(len(m.Entries)))
 	case Holding:
-		b = appendBytes(appendInts(b, m.First, m.Last, m.LAC), m.Bits)
+		b = appendBytes(appendInts(append(b, byte(m.Flags)), m.First, m.Last, m.LAC), m.Bits)
 	case Fenced:
 		b = appendInts(b, m.LAC)
 	}

@@ -61,7 +61,7 @@ func (b *Bookie) List(ctx context.Context, req bookiewire.List) (bookiewire.Hold
 	held := bookiewire.Holding{Entries: roaring64.New(), Last: bookiewire.NoEntry}
 	call := &Call{Kind: List, Ledger: req.Ledger, effect: func() error {
 		l := b.ledger(req.Ledger)
-		held.LAC = l.lac
+		held.LAC, held.Fenced = l.lac, l.fenced
 		for id, e := range l.entries {
 			held.Last = max(held.Last, id)
 			if req.First <= id && id <= req.Last && e.Intact() {

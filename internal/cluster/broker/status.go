@@ -1,0 +1,137 @@
+package broker
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"geminga/internal/base/bundle"
+	"geminga/internal/base/name"
+	"geminga/internal/cluster/balance"
+	"geminga/internal/cluster/directory"
+	"geminga/internal/cluster/leader"
+	"geminga/internal/cluster/peer"
+)
+
+const loadsTimeout = 2 * time.Second
+
+// Status describes one of the cluster's brokers.
+type Status struct {
+	directory.Broker
+	Leader bool
+	// Bundles are those that it owns.
+	Bundles []directory.Ownership
+	// Report is its latest, or nil if it did not answer.
+	Report *peer.LoadReport
+}
+
+// Brokers describes every broker on record, sorted by name. While the store is
+// away, that is as they last were.
+func (b *Broker) Brokers(ctx context.Context) ([]Status, error) {
+	if !b.cutOff() {
+		if err := b.directory.Barrier(ctx); err != nil {
+			return nil, err
+		}
+	}
+	brokers, err := b.directory.Brokers()
+	if err != nil {
+		return nil, err
+	}
+	ownerships, err := b.directory.Ownerships()
+	if err != nil {
+		return nil, err
+	}
+	owned := map[string][]directory.Ownership{}
+	for _, o := range ownerships {
+		owned[o.Broker] = append(owned[o.Broker], o)
+	}
+	elected, _ := b.directory.Leader()
+	statuses := make([]Status, len(brokers))
+	var calls errgroup.Group
+	calls.SetLimit(maxConcurrentLoads)
+	for i, other := range brokers {
+		statuses[i] = Status{Broker: other, Leader: other.Name == elected.Name, Bundles: owned[other.Name]}
+		if !other.Present() {
+			continue
+		}
+		calls.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, loadsTimeout)
+			defer cancel()
+			if report, err := peer.Loads.Call(ctx, b.peers, other.Address, peer.None{}); err == nil {
+				statuses[i].Report = &report
+			}
+			return nil
+		})
+	}
+	_ = calls.Wait() // None fails.
+	slices.SortFunc(statuses, func(x, y Status) int { return strings.Compare(x.Name, y.Name) })
+	return statuses, nil
+}
+
+// BundleStatus describes a bundle.
+type BundleStatus struct {
+	Range bundle.Range
+	// Owner is empty if the bundle has not been used.
+	Owner string
+	// Topics counts its plain topics and partitions, loaded or not.
+	Topics int
+	// Load is from its owner's latest report.
+	Load balance.Load
+}
+
+// Bundles describes a namespace's bundles, in the order of its ring.
+func (b *Broker) Bundles(ctx context.Context, n name.Namespace) ([]BundleStatus, error) {
+	ns, err := b.opts.Catalog.Namespace(ctx, n)
+	if err != nil {
+		return nil, err
+	}
+	topics, err := b.opts.Catalog.Topics(ctx, n)
+	if err != nil {
+		return nil, err
+	}
+	brokers, err := b.Brokers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	statuses, byRange := make([]BundleStatus, ns.Bundles.Len()), map[bundle.Range]*BundleStatus{}
+	for i, r := range ns.Bundles.Ranges() {
+		o, _, _ := b.directory.Find(ns, r.Low) // Brokers has just read the same records.
+		statuses[i], byRange[r] = BundleStatus{Range: r, Owner: o.Broker}, &statuses[i]
+	}
+	for _, t := range topics {
+		for _, index := range t.Indexes() {
+			byRange[ns.Bundles.Find(bundle.Hash(t.Name.Partition(index)))].Topics++
+		}
+	}
+	for _, other := range brokers {
+		if other.Report == nil {
+			continue
+		}
+		for _, load := range other.Report.Bundles {
+			if s := byRange[load.ID.Range]; s != nil && load.ID.Namespace == n.String() && s.Owner == other.Name {
+				s.Load = load.Load
+			}
+		}
+	}
+	return statuses, nil
+}
+
+// SetStanding cordons or drains a broker, or puts it back in service. The leader
+// does the rest.
+func (b *Broker) SetStanding(ctx context.Context, broker string, standing directory.Standing) error {
+	return b.directory.SetStanding(ctx, broker, standing)
+}
+
+// Plan returns what the leader would move and split now, and why.
+func (b *Broker) Plan(ctx context.Context) (balance.Plan, error) {
+	if b.cutOff() {
+		return balance.Plan{}, errCutOff
+	}
+	return leader.Call(ctx, b.candidate, peer.Plan, peer.None{})
+}
+
+// LastPlan returns the plan of the latest round, if this broker is the leader.
+func (b *Broker) LastPlan() (balance.Plan, bool) { return b.candidate.LastPlan() }

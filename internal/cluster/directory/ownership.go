@@ -1,0 +1,255 @@
+package directory
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"geminga/internal/base/bundle"
+	"geminga/internal/base/meta"
+	"geminga/internal/base/name"
+	"geminga/internal/cluster/directory/directorypb"
+	"geminga/internal/topics/catalog"
+)
+
+const (
+	// MaxChanges is how many bundles one transaction may give owners or create.
+	MaxChanges = meta.MaxTxnOps - 8
+	// maxPrevious covers a bundle that moves again while it is being handed over.
+	maxPrevious = 2
+)
+
+// BundleID names a bundle.
+type BundleID struct {
+	Namespace catalog.ID   `json:"namespaceId"`
+	Range     bundle.Range `json:"range"`
+}
+
+// Ownership says who serves a bundle.
+type Ownership struct {
+	BundleID
+	NamespaceName name.Namespace `json:"namespace"`
+	Broker        string         `json:"broker"`
+	Epoch         int32          `json:"epoch"`
+	// Previous lists earlier owners that may still have partitions open. The
+	// owner asks them to close each one before it loads it.
+	Previous []string `json:"previous,omitempty"`
+
+	revision meta.Revision // Zero for hearsay.
+}
+
+func (o Ownership) String() string { return o.NamespaceName.String() + "/" + o.Range.String() }
+
+// Guard holds until the bundle is moved or split. It never holds for hearsay.
+func (o Ownership) Guard() meta.Cond {
+	if o.revision == 0 {
+		return meta.Absent(epochKey(o.Namespace))
+	}
+	return meta.Unchanged(bundleKey(o.BundleID), o.revision)
+}
+
+// Handover is an ownership with its owner's address, as one broker tells another.
+type Handover struct {
+	Ownership
+	To Address `json:"to"`
+}
+
+// Find returns the ownership of a hash, and reports whether it has an owner.
+// The ring, which may be stale, only speeds the search.
+func (d *Directory) Find(ns catalog.Namespace, hash uint32) (Ownership, bool, error) {
+	o, err := read(d, func(v view) (Ownership, error) {
+		o, revision, err := get[Ownership](v, bundleKey(BundleID{ns.ID, ns.Bundles.Find(hash)}))
+		if err != nil || revision != 0 {
+			return o, err
+		}
+		owned, err := v.ownerships(bundlesOf(ns.ID))
+		if i := slices.IndexFunc(owned, func(o Ownership) bool { return o.Range.Contains(hash) }); i >= 0 {
+			o = owned[i]
+		}
+		return o, err
+	})
+	if err != nil {
+		return Ownership{}, false, err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for id, h := range d.hearsay {
+		if id.Namespace == ns.ID && id.Range.Contains(hash) && h.Epoch > o.Epoch {
+			o = h.Ownership
+		}
+	}
+	return o, o.Epoch != 0, nil
+}
+
+// Owner returns an ownership's broker.
+func (d *Directory) Owner(o Ownership) (Broker, error) {
+	d.mu.Lock()
+	h, heard := d.hearsay[o.BundleID]
+	d.mu.Unlock()
+	b, err := d.Broker(o.Broker)
+	if heard && o.revision == 0 && h.Broker == o.Broker {
+		b.Address, err = h.To, nil // The records are behind, so theirs may be too.
+	}
+	return b, err
+}
+
+// Ownerships returns every bundle that has an owner.
+func (d *Directory) Ownerships() ([]Ownership, error) {
+	return read(d, func(v view) ([]Ownership, error) { return v.ownerships(bundlePrefix) })
+}
+
+// OwnershipsIn returns those of one namespace, in the order of its ring.
+func (d *Directory) OwnershipsIn(namespace catalog.ID) ([]Ownership, error) {
+	return read(d, func(v view) ([]Ownership, error) { return v.ownerships(bundlesOf(namespace)) })
+}
+
+// Hear takes a peer's word for a change of owner, until the records show it.
+// That is how a broker cut off from the store learns what it has lost.
+func (d *Directory) Hear(h Handover) {
+	if d.shows(h.Ownership) {
+		return
+	}
+	h.revision = 0
+	d.mu.Lock()
+	news := h.Epoch > d.hearsay[h.BundleID].Epoch
+	if news {
+		d.hearsay[h.BundleID] = h
+	}
+	d.mu.Unlock()
+	if news {
+		select {
+		case d.heard <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Heard has a token when there is new hearsay. It is for one reader.
+func (d *Directory) Heard() <-chan struct{} { return d.heard }
+
+// ForgetHearsay drops what the records have caught up with.
+func (d *Directory) ForgetHearsay() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for id, h := range d.hearsay {
+		if d.shows(h.Ownership) {
+			delete(d.hearsay, id)
+		}
+	}
+}
+
+func (d *Directory) shows(o Ownership) bool {
+	last, _ := read(d, func(v view) (int32, error) {
+		record, _, err := get[*directorypb.Epoch](v, epochKey(o.Namespace))
+		return record.GetLast(), err
+	})
+	return last >= o.Epoch
+}
+
+// Change is a transaction on one namespace's ownerships, in the making.
+type Change struct {
+	// Namespace is current, or the change will not be committed.
+	Namespace catalog.Namespace
+	owned     map[bundle.Range]Ownership
+	epoch     int32
+	txn       meta.Txn
+}
+
+// Owned returns a bundle's ownership, and reports whether it has an owner.
+func (c *Change) Owned(r bundle.Range) (Ownership, bool) {
+	o, ok := c.owned[r]
+	return o, ok
+}
+
+// Give makes a broker the owner of a range of the ring. With handOver, it will
+// ask the present owner to close each partition; without, it will fence them.
+func (c *Change) Give(r bundle.Range, broker string, handOver bool) {
+	before, owned := c.owned[r]
+	previous := before.Previous
+	if owned && handOver {
+		previous = append([]string{before.Broker}, previous...)
+	}
+	previous = slices.DeleteFunc(slices.Clone(previous), func(b string) bool { return b == broker })
+	c.epoch++
+	c.txn.Then = append(c.txn.Then, Ownership{
+		BundleID: BundleID{c.Namespace.ID, r}, NamespaceName: c.Namespace.Name,
+		Broker: broker, Epoch: c.epoch, Previous: previous[:min(len(previous), maxPrevious)],
+	}.put())
+}
+
+// Split cuts a range of the ring, and returns the pieces. Its owner keeps them.
+func (c *Change) Split(r bundle.Range, cuts []uint32) ([]bundle.Range, error) {
+	if len(cuts) >= MaxChanges {
+		return nil, fmt.Errorf("%w: one split makes at most %d pieces; split in several steps", bundle.ErrInvalid, MaxChanges)
+	}
+	ring, pieces, err := c.Namespace.Bundles.Split(r, cuts)
+	if err != nil {
+		return nil, err
+	}
+	c.txn.Then = append(c.txn.Then, c.Namespace.Recut(ring))
+	if o, owned := c.owned[r]; owned {
+		c.txn.Then = append(c.txn.Then, meta.Delete(bundleKey(o.BundleID)))
+		for _, o.Range = range pieces {
+			c.txn.Then = append(c.txn.Then, o.put())
+		}
+	}
+	return pieces, nil
+}
+
+// Require adds a condition.
+func (c *Change) Require(cond meta.Cond) { c.txn.If = append(c.txn.If, cond) }
+
+// Edit commits the change that plan makes, planning again a bounded number of
+// times after a conflict or an unanswered write. So plan must make no change once
+// its work is done. The revision is 0 if nothing was written.
+func (d *Directory) Edit(ctx context.Context, topics *catalog.Catalog, ns name.Namespace, plan func(*Change) error) (meta.Revision, error) {
+	return d.update(ctx, func() (meta.Txn, error) {
+		for {
+			stale, err := topics.ResolveNamespace(ctx, ns)
+			if err != nil {
+				return meta.Txn{}, err
+			}
+			c, err := read(d, func(v view) (*Change, error) { return v.beginChange(stale.ID) })
+			if err != nil {
+				return meta.Txn{}, err
+			}
+			// The ring is read after the epoch, so the epoch's condition covers it.
+			if c.Namespace, err = topics.Namespace(ctx, ns); err != nil {
+				return meta.Txn{}, err
+			}
+			if c.Namespace.ID == stale.ID {
+				err := plan(c)
+				return c.finish(), err
+			}
+		}
+	})
+}
+
+func (v view) beginChange(namespace catalog.ID) (*Change, error) {
+	last, revision, err := get[*directorypb.Epoch](v, epochKey(namespace))
+	if err != nil {
+		return nil, err
+	}
+	owned, err := v.ownerships(bundlesOf(namespace))
+	c := &Change{owned: map[bundle.Range]Ownership{}, epoch: last.GetLast()}
+	c.Require(meta.Unchanged(epochKey(namespace), revision))
+	for _, o := range owned {
+		c.owned[o.Range] = o
+	}
+	return c, err
+}
+
+func (c *Change) finish() meta.Txn {
+	if len(c.txn.Then) == 0 {
+		return meta.Txn{}
+	}
+	return c.txn.And(meta.Txn{
+		If:   []meta.Cond{c.Namespace.Guard()},
+		Then: []meta.Op{meta.Put(epochKey(c.Namespace.ID), meta.Encode(&directorypb.Epoch{Last: c.epoch}))},
+	})
+}
+
+// Erase removes a namespace's records, in the transaction that deletes it.
+func Erase(namespace catalog.ID) meta.Txn {
+	return meta.Txn{Then: []meta.Op{meta.DeletePrefix(bundlesOf(namespace)), meta.Delete(epochKey(namespace))}}
+}

@@ -1,0 +1,104 @@
+package directory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"geminga/internal/base/meta"
+	"geminga/internal/cluster/directory/directorypb"
+)
+
+// LeaseTTL is how long a broker that has fallen silent stays present.
+const LeaseTTL = 5 * time.Second
+
+// Presence keeps a running broker in the directory.
+type Presence struct {
+	directory   *Directory
+	address     Address
+	incarnation uint64
+	session     *meta.Session
+	stopping    atomic.Bool
+
+	cancel context.CancelFunc
+	done   chan struct{}
+}
+
+// Join records a broker, with the standing that it had before, and keeps it
+// present until Close. The incarnation must not be 0.
+func (d *Directory) Join(ctx context.Context, address Address, incarnation uint64) (*Presence, error) {
+	p := &Presence{
+		directory: d, address: address, incarnation: incarnation, done: make(chan struct{}),
+		session: meta.NewSession(d.store, meta.SessionOptions{TTL: LeaseTTL, Logger: d.log}),
+	}
+	if err := p.register(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("register broker %q: %w", address.Name, err), p.session.Close(ctx))
+	}
+	var running context.Context
+	running, p.cancel = context.WithCancel(context.Background())
+	go p.keep(running)
+	return p, nil
+}
+
+func (p *Presence) register(ctx context.Context) error {
+	d := p.directory
+	_, err := d.update(ctx, func() (meta.Txn, error) {
+		b, err := d.Broker(p.address.Name)
+		if err != nil && !errors.Is(err, ErrUnknownBroker) {
+			return meta.Txn{}, err
+		}
+		b.Address = p.address
+		return meta.Txn{If: []meta.Cond{meta.Unchanged(brokerKey(b.Name), b.revision)}, Then: []meta.Op{b.put()}}, nil
+	})
+	if err != nil {
+		return err
+	}
+	return p.announce(ctx)
+}
+
+func (p *Presence) announce(ctx context.Context) error {
+	record := &directorypb.Presence{Incarnation: p.incarnation, Stopping: p.stopping.Load()}
+	if err := p.session.Register(ctx, presenceKey(p.address.Name), meta.Encode(record)); err != nil {
+		return err
+	}
+	return p.directory.Barrier(ctx)
+}
+
+// keep undoes an eviction, which the session cannot notice.
+func (p *Presence) keep(ctx context.Context) {
+	defer close(p.done)
+	for {
+		changed := p.directory.Changed()
+		var retry <-chan time.Time
+		if b, _ := p.directory.Broker(p.address.Name); !b.Present() && p.register(ctx) != nil {
+			changed, retry = nil, time.After(LeaseTTL/5)
+		}
+		select {
+		case <-changed:
+		case <-retry:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// CutOff reports whether the store seems to be out of this broker's reach.
+func (p *Presence) CutOff() bool { return p.session.Failing() }
+
+// Regained returns when the broker last found that it had lost its lease, or zero.
+func (p *Presence) Regained() time.Time { return p.session.LastExpiry() }
+
+// Stop asks the leader to move the broker's bundles.
+func (p *Presence) Stop(ctx context.Context) error {
+	p.stopping.Store(true)
+	return p.announce(ctx)
+}
+
+// Close ends the presence. If that fails, it goes with its lease.
+func (p *Presence) Close(ctx context.Context) error {
+	p.cancel()
+	<-p.done
+	return p.session.Close(ctx)
+}
