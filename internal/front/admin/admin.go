@@ -21,6 +21,7 @@ import (
 	"geminga/internal/base/name"
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/cluster/broker"
+	"geminga/internal/cluster/peer"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/policy"
 	"geminga/internal/topics/schema"
@@ -48,15 +49,16 @@ type Broker interface {
 	SetPolicy(ctx context.Context, scope catalog.Scope, kind policy.Kind, value *policy.Overrides) error
 }
 
-// Options configures a Server. Every field is required.
+// Options configures a Server. Every field but Dial is required.
 type Options struct {
 	Cluster string
 	// ServiceURL and WebURL are this node's own, as the broker gives them.
 	ServiceURL, WebURL string
-	// Advertised says that the operator chose the host in those URLs. If not,
-	// a client is told the host that it used itself.
-	Advertised     bool
-	DefaultBundles int
+	// Advertised says that the operator chose the host in those URLs, and Clustered
+	// that the node is not standalone. With neither, a client is told the host that
+	// it used itself.
+	Advertised, Clustered bool
+	DefaultBundles        int
 
 	Broker  Broker
 	Catalog *catalog.Catalog
@@ -64,6 +66,8 @@ type Options struct {
 	// Health returns why the node cannot do its work, or nil.
 	Health func(context.Context) error
 	Logger *slog.Logger
+	// Dial reaches the HTTP ports of other brokers.
+	Dial peer.DialFunc
 }
 
 // Server handles the paths under /admin and /lookup. It must see them as they

@@ -60,7 +60,7 @@ func (s *Server) lookupBundle(ctx context.Context, r *request) (any, error) {
 // port's is unknown, so the client is sent to the HTTP port, which speaks both.
 func (s *Server) ownURLs(hostHeader string) (serviceURL, webURL string) {
 	host, port, ok := splitHostHeader(hostHeader)
-	if s.opts.Advertised || !ok {
+	if s.opts.Advertised || s.opts.Clustered || !ok {
 		return s.opts.ServiceURL, s.opts.WebURL
 	}
 	pulsarPort := port

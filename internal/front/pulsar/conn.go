@@ -38,9 +38,11 @@ var errViolation = errors.New("protocol violation")
 type conn struct {
 	server *Server
 	socket net.Conn
-	log    *slog.Logger
-	ctx    context.Context // Ends, with the reason, when the connection does.
-	cancel context.CancelCauseFunc
+	// arrivedOn is the advertised listener whose port the client came to, if any.
+	arrivedOn string
+	log       *slog.Logger
+	ctx       context.Context // Ends, with the reason, when the connection does.
+	cancel    context.CancelCauseFunc
 
 	out      outbox
 	liveness liveness
@@ -61,9 +63,9 @@ type conn struct {
 	consumers map[uint64]*consumer
 }
 
-func newConn(s *Server, socket net.Conn, alreadyRead []byte) *conn {
+func newConn(s *Server, socket net.Conn, alreadyRead []byte, listenerName string) *conn {
 	c := &conn{
-		server: s, socket: socket, log: s.opts.Logger.With("client", socket.RemoteAddr().String()),
+		server: s, socket: socket, arrivedOn: listenerName, log: s.opts.Logger.With("client", socket.RemoteAddr().String()),
 		sending: newCredit(s.opts.PublishBufferBytes / 4), asking: newCredit(requestCredit), large: make(chan struct{}, 1),
 		producers: map[uint64]*producer{}, consumers: map[uint64]*consumer{},
 	}

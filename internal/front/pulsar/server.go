@@ -37,6 +37,7 @@ type Broker interface {
 	PartitionCount(ctx context.Context, t name.Topic, mayCreate bool) (int, error)
 	Resolve(ctx context.Context, t name.Topic, mayCreate bool) (catalog.Resolved, error)
 	Topic(ctx context.Context, t name.Topic, mayCreate bool) (*topic.Topic, error)
+	Successor(t name.Topic) (broker.Owner, bool)
 }
 
 // Catalog is what connections need from the catalog.
@@ -93,7 +94,10 @@ func NewServer(opts Options) *Server {
 }
 
 // Serve accepts connections until the listener or the server is closed.
-func (s *Server) Serve(listener net.Listener) {
+func (s *Server) Serve(listener net.Listener) { s.ServeOn(listener, "") }
+
+// ServeOn is Serve for the port of an advertised listener.
+func (s *Server) ServeOn(listener net.Listener, listenerName string) {
 	s.mu.Lock()
 	s.listeners = append(s.listeners, listener)
 	closed := s.closed
@@ -106,7 +110,7 @@ func (s *Server) Serve(listener net.Listener) {
 		switch {
 		case err == nil:
 			pause = 0
-			s.ServeConn(socket, nil)
+			s.ServeConnOn(socket, nil, listenerName)
 		case errors.Is(err, net.ErrClosed):
 			return
 		default: // Out of file descriptors, most likely, which passes.
@@ -120,7 +124,13 @@ func (s *Server) Serve(listener net.Listener) {
 // ServeConn takes over a connection from which some bytes have been read. It
 // returns at once.
 func (s *Server) ServeConn(socket net.Conn, alreadyRead []byte) {
-	c := newConn(s, socket, alreadyRead)
+	s.ServeConnOn(socket, alreadyRead, "")
+}
+
+// ServeConnOn is ServeConn for the port of an advertised listener. The client is
+// given that listener's addresses, unless it names another.
+func (s *Server) ServeConnOn(socket net.Conn, alreadyRead []byte, listenerName string) {
+	c := newConn(s, socket, alreadyRead, listenerName)
 	s.mu.Lock()
 	closed := s.closed
 	if !closed {
