@@ -102,7 +102,7 @@ func (n *Node) ready(ctx context.Context) error {
 		return err
 	}
 	running := n.running.Load()
-	if running == nil || n.roles.Has(Broker) && n.serving.Load() == nil {
+	if running == nil || !n.admitting.Load() {
 		return n.whyUnready()
 	}
 	if n.roles == Meta {

@@ -22,7 +22,11 @@ type Addresses struct {
 }
 
 // listeners holds nil for the ports of roles that the node lacks.
-type listeners struct{ pulsar, http, meta, metaPeer, bookie net.Listener }
+type listeners struct {
+	pulsar, http, meta, metaPeer, bookie net.Listener
+	// named are those of bindAddresses, in order.
+	named []net.Listener
+}
 
 // bindPorts listens until the node stops.
 func (n *Node) bindPorts(ctx context.Context) error {
@@ -45,27 +49,38 @@ func (n *Node) bindPorts(ctx context.Context) error {
 		if !p.wanted {
 			continue
 		}
-		listener, err := listen(ctx, s.BindAddress, p.port, p.protocol, p.flag)
+		listener, err := n.listen(ctx, s.BindAddress, p.port, p.protocol, "--bind", p.flag)
 		if err != nil {
 			return err
 		}
-		n.stops.add(func() error { return closeListener(listener) })
 		*p.listener, *p.address = listener, p.scheme+addressOf(s.AdvertisedAddress, listener)
 	}
 	if a.Meta != "" {
 		a.Meta += strings.TrimSuffix(n.metadataURL.Prefix, "/")
 	}
+	if !n.roles.Has(Broker) {
+		return nil
+	}
+	for _, bound := range s.BindAddresses {
+		listener, err := n.listen(ctx, bound.Host, bound.Port, "the clients of listener "+bound.Name, "bindAddresses", "bindAddresses")
+		if err != nil {
+			return err
+		}
+		l.named = append(l.named, listener)
+	}
 	return nil
 }
 
-// listen binds a port, and explains a failure in terms of the flag to change.
-func listen(ctx context.Context, host string, port int, protocol, portFlag string) (net.Listener, error) {
+// listen binds a port until the node stops, and explains a failure in terms of
+// the flag to change.
+func (n *Node) listen(ctx context.Context, host string, port int, protocol, hostFlag, portFlag string) (net.Listener, error) {
 	address := net.JoinHostPort(host, strconv.Itoa(port))
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err == nil {
+		n.stops.add(func() error { return closeListener(listener) })
 		return listener, nil
 	}
-	remedy := "choose an address of this machine with --bind"
+	remedy := "choose an address of this machine with " + hostFlag
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
 		remedy = "stop what is using it, or choose another port with " + portFlag

@@ -71,11 +71,13 @@ type Node struct {
 	metrics     *metrics
 
 	// running is set while the node has its metadata and storage, and serving
-	// while it has a broker. unready says why either is missing.
-	running atomic.Pointer[running]
-	serving atomic.Pointer[fronts]
-	unready atomic.Pointer[error]
-	failure atomic.Pointer[error]
+	// while it has a broker. admitting is set from the end of the start to the
+	// beginning of the stop. unready says why any of them is missing.
+	admitting atomic.Bool
+	running   atomic.Pointer[running]
+	serving   atomic.Pointer[fronts]
+	unready   atomic.Pointer[error]
+	failure   atomic.Pointer[error]
 
 	stops     stops
 	closeOnce sync.Once
@@ -172,10 +174,14 @@ func (n *Node) Start(ctx context.Context) error {
 		Store: store, Roster: storage.roster, Repair: storage.monitor, Members: store, Logger: n.log,
 		Standalone: n.standalone(), GuardedMetadata: metadataIsGuarded(n.opts.Settings),
 	})})
-	if !n.roles.Has(Broker) {
-		return nil
+	n.stops.addSure(func() { n.running.Store(nil) })
+	if n.roles.Has(Broker) {
+		if err := n.startBroker(ctx, store, storage); err != nil {
+			return err
+		}
 	}
-	return n.startBroker(ctx, store, storage.ledgers)
+	n.admitting.Store(true)
+	return nil
 }
 
 // Close stops the node, once Start has returned. If ctx ends before every topic
@@ -183,7 +189,7 @@ func (n *Node) Start(ctx context.Context) error {
 func (n *Node) Close(ctx context.Context) error {
 	n.closeOnce.Do(func() {
 		n.setUnready(errStopping)
-		n.running.Store(nil)
+		n.admitting.Store(false)
 		n.closeErr = n.stops.run(ctx)
 	})
 	return n.closeErr

@@ -15,6 +15,8 @@ import (
 
 	"geminga/internal/base/config"
 	"geminga/internal/base/meta/etcdstore"
+	"geminga/internal/cluster/directory"
+	"geminga/internal/storage/roster"
 )
 
 // standaloneName is what the metadata calls a standalone node, wherever it runs.
@@ -126,6 +128,36 @@ func defaultName(s config.Settings, place string) string {
 	return fmt.Sprintf("%.40s-%x", cmp.Or(notInName.ReplaceAllString(short, ""), "node"), sum[:4])
 }
 
+// warnIfOutOfReach is for a broker whose address would lead others to themselves.
+func (n *Node) warnIfOutOfReach(bookies *roster.Roster) {
+	members, _ := bookies.Members() // Without them, the metadata URL must do.
+	others := slices.Clone(n.metadataURL.Addresses)
+	for _, m := range members {
+		if m.Address != "" && m.Name != n.name && !m.Standing.Retired() {
+			others = append(others, m.Address)
+		}
+	}
+	if other, ok := outOfReachOf(n.brokerAddress(), others); ok {
+		n.log.Warn("this broker is known by a loopback address, but its cluster has nodes at other addresses, "+
+			"so brokers and clients on other machines cannot reach it; name this host with --advertise, and listen on it with --bind",
+			"address", n.addresses.HTTP, "other", other)
+	}
+}
+
+// outOfReachOf returns a HOST:PORT that is elsewhere, if the broker's address is loopback.
+func outOfReachOf(broker directory.Address, others []string) (string, bool) {
+	i := slices.IndexFunc(others, isElsewhere)
+	if i < 0 || isElsewhere(strings.TrimPrefix(broker.WebURL, "http://")) && isElsewhere(strings.TrimPrefix(broker.ServiceURL, "pulsar://")) {
+		return "", false
+	}
+	return others[i], true
+}
+
+func isElsewhere(address string) bool {
+	host, _, _ := net.SplitHostPort(address)
+	return !isLocalHost(host)
+}
+
 // warnOfRisks is about what works, and may not be what was meant.
 func (n *Node) warnOfRisks() {
 	s := n.opts.Settings
@@ -133,19 +165,18 @@ func (n *Node) warnOfRisks() {
 		n.log.Warn("a message may be confirmed on one bookie alone, so one dead bookie blocks the recovery of a topic; "+
 			"set managedLedgerDefaultAckQuorum=2", "quorums", q)
 	}
+	open := func(what string, address any) { n.log.Warn("there is no authentication: "+what, "address", address) }
+	for _, listener := range append(slices.Clone(n.listeners.named), n.listeners.pulsar) {
+		if listener != nil && !isLoopback(listener) {
+			open("anyone who can reach this address can read, write and delete every topic", listener.Addr())
+		}
+	}
 	if isLoopback(n.listeners.http) {
-		elsewhere := slices.ContainsFunc(n.metadataURL.Addresses, func(address string) bool {
-			host, _, _ := net.SplitHostPort(address)
-			return !isLocalHost(host)
-		})
+		elsewhere := slices.ContainsFunc(n.metadataURL.Addresses, isElsewhere)
 		if !n.standalone() && (elsewhere || !isLocalHost(ownHost(s))) {
 			n.log.Warn("this node listens only on loopback, so nothing on another machine can reach it; widen that with --bind")
 		}
 		return
-	}
-	open := func(what string, address any) { n.log.Warn("there is no authentication: "+what, "address", address) }
-	if n.roles.Has(Broker) {
-		open("anyone who can reach this address can read, write and delete every topic", n.listeners.pulsar.Addr())
 	}
 	if n.standalone() {
 		return

@@ -24,6 +24,7 @@ const leaveTimeout = 2 * time.Second
 // any node answers for bookies and repair.
 type storage struct {
 	roster  *roster.Roster
+	bookies *fleet.Fleet
 	ledgers *ledger.Client
 	monitor *repair.Monitor
 }
@@ -67,7 +68,7 @@ func (n *Node) startStorage(ctx context.Context, store meta.Backend) (storage, e
 	monitor := repair.NewMonitor(store, reach.Roster, bookies, ledgers)
 	n.metrics.watchLedgers(ledgers, bookies)
 	n.metrics.watchRepair(monitor)
-	return storage{reach.Roster, ledgers, monitor}, nil
+	return storage{reach.Roster, bookies, ledgers, monitor}, nil
 }
 
 // startBookie lets nobody use the bookie until the cluster knows its identity,

@@ -12,6 +12,8 @@ package config
 import (
 	"log/slog"
 	"time"
+
+	"geminga/internal/base/bundle"
 )
 
 // Unlimited is the retention time or size that keeps data for ever.
@@ -49,6 +51,10 @@ type Settings struct {
 	MaxMessageSize    int
 	PublishBufferSize int64
 
+	AdvertisedListeners []Listener
+	InternalListener    string // Empty means the first of those.
+	BindAddresses       []Listener
+
 	MetadataURL      string // Empty, or it starts with "etcd:".
 	MetadataCAFile   string
 	MetadataCertFile string
@@ -65,6 +71,23 @@ type Settings struct {
 	DefaultPartitions       int
 	AutoCreateSubscriptions bool
 	DefaultBundles          int
+
+	Balancing         bool
+	Shedding          bool
+	BalanceInterval   time.Duration
+	TolerancePercent  int
+	OverloadedPercent int
+	NICGigabits       float64 // A second, or 0 if it is to be measured.
+
+	AutoSplit             bool
+	BundleMaxTopics       int // Each of these four limits is off unless it is above 0.
+	BundleMaxSessions     int
+	BundleMaxMessageRate  int
+	BundleMaxByteRate     int64
+	MaxBundles            int
+	SplitAlgorithm        bundle.Algorithm
+	SplitAlgorithms       []bundle.Algorithm
+	SplitTolerancePercent int
 
 	MaxUnackedPerConsumer     int
 	MaxUnackedPerSubscription int

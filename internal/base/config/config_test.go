@@ -54,7 +54,7 @@ func TestNoTwoSettingsShareAField(t *testing.T) {
 	owner := map[int]string{}
 	for _, def := range settings() {
 		var s Settings
-		for _, text := range []string{"1", "1048576", "true", "partitioned", "error", "0.5", "etcd://a:1"} {
+		for _, text := range []string{"1", "1048576", "true", "partitioned", "error", "0.5", "etcd://a:1", "range_equally_divide", "a:pulsar://b:1"} {
 			if def.value.set(&s, text) == nil {
 				break
 			}
@@ -126,36 +126,48 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestRefusalsAreOneLineThatNamesTheSource(t *testing.T) {
 	for line, want := range map[string]string{
-		"maxMessageSize=5MB":                           `is "5MB", but must be a whole number of bytes`,
-		"maxMessageSize=99999999999999999999":          "must be a whole number",
-		"diskUsageThreshold=NaN":                       "above 0 and at most 1",
-		"webServicePort=65536":                         "from 0 to 65535",
-		"webServicePort=80 # web":                      "a comment needs a line of its own",
-		"ledgerDirectories=/a # big disk":              "a comment needs a line of its own",
-		"webServicePort=6650":                          "must differ",
-		`clusterName=a\nb`:                             `is "a\nb"`,
-		"allowAutoTopicCreation=no":                    "true or false",
-		"allowAutoTopicCreationType=both":              "non-partitioned or partitioned",
-		"advertisedAddress=pulsar://host:6650":         "no scheme or port",
-		"advertisedAddress=0.0.0.0":                    "not an address that clients can connect to",
-		"maxMessagePublishBufferSizeInMB=5":            "at least two messages",
-		"managedLedgerMaxLedgerRolloverTimeMinutes=1":  "managedLedgerMinLedgerRolloverTimeMinutes=10 (the default)",
-		"defaultRetentionTimeInMinutes=60":             "would retain nothing",
-		"managedLedgerDefaultWriteQuorum=2":            "standalone has one",
-		"authenticationEnabled=true":                   "asks for authentication",
-		"AUTHORIZATION_ENABLED=yes":                    "asks for authorization",
-		"brokerServicePortTls=6651":                    "asks for TLS",
-		"advertisedListeners=a:pulsar+ssl://host:6651": "asks for TLS",
-		"brokerDeduplicationEnabled=true":              "asks for deduplication",
-		"transactionCoordinatorEnabled=true":           "asks for transactions",
-		"metadataStoreUrl=zk1:2181":                    "ZooKeeper and Oxia are not supported",
-		"metadataStoreUrl=etcd://127.0.0.1:2379":       "run geminga server",
-		"zookeeperServers=zk1:2181":                    "such as ZooKeeper",
-		"metadataStoreUrl=oxia://host:6648/broker":     "ZooKeeper and Oxia are not supported",
-		"export authenticationEnabled=true":            "not of the form name=value",
-		`{"authenticationEnabled": true}`:              "not of the form name=value",
-		"=1":                                           "not of the form name=value",
-		`logLevel=\u12`:                                "not of the form name=value",
+		"maxMessageSize=5MB":                                                 `is "5MB", but must be a whole number of bytes`,
+		"maxMessageSize=99999999999999999999":                                "must be a whole number",
+		"diskUsageThreshold=NaN":                                             "above 0 and at most 1",
+		"webServicePort=65536":                                               "from 0 to 65535",
+		"webServicePort=80 # web":                                            "a comment needs a line of its own",
+		"ledgerDirectories=/a # big disk":                                    "a comment needs a line of its own",
+		"webServicePort=6650":                                                "must differ",
+		`clusterName=a\nb`:                                                   `is "a\nb"`,
+		"allowAutoTopicCreation=no":                                          "true or false",
+		"allowAutoTopicCreationType=both":                                    "non-partitioned or partitioned",
+		"advertisedAddress=pulsar://host:6650":                               "no scheme or port",
+		"advertisedAddress=0.0.0.0":                                          "not an address that clients can connect to",
+		"maxMessagePublishBufferSizeInMB=5":                                  "at least two messages",
+		"managedLedgerMaxLedgerRolloverTimeMinutes=1":                        "managedLedgerMinLedgerRolloverTimeMinutes=10 (the default)",
+		"defaultRetentionTimeInMinutes=60":                                   "would retain nothing",
+		"managedLedgerDefaultWriteQuorum=2":                                  "standalone has one",
+		"authenticationEnabled=true":                                         "asks for authentication",
+		"AUTHORIZATION_ENABLED=yes":                                          "asks for authorization",
+		"brokerServicePortTls=6651":                                          "asks for TLS",
+		"advertisedListeners=a:pulsar+ssl://host:6651":                       "asks for TLS",
+		"bindAddresses=a:https://host:8443":                                  "asks for TLS",
+		"bindAddresses=a:http://host:8081":                                   "NAME:pulsar://HOST:PORT",
+		"bindAddresses=a:pulsar://0.0.0.0:6651":                              "advertisedListeners does not",
+		"advertisedListeners=pulsar://host:6650":                             "NAME:pulsar://HOST:PORT",
+		"advertisedListeners=a:pulsar://host":                                "NAME:pulsar://HOST:PORT",
+		"advertisedListeners=a:pulsar://0.0.0.0:1":                           "a host that clients can connect to",
+		"advertisedListeners=a:pulsar://b:1,a:pulsar://b:2":                  "its own name",
+		"loadBalancerOverrideBrokerNicSpeedGbps=NaN":                         "gigabits",
+		"loadBalancerIntervalMillis=0":                                       "from 20 to",
+		"supportedNamespaceBundleSplitAlgorithms=halve":                      "some of range_equally_divide",
+		"supportedNamespaceBundleSplitAlgorithms=flow_or_qps_equally_divide": "range_equally_divide (the default) must be among",
+		"defaultNamespaceBundleSplitAlgorithm=specified_positions_divide":    "must be range_equally_divide or",
+		"brokerDeduplicationEnabled=true":                                    "asks for deduplication",
+		"transactionCoordinatorEnabled=true":                                 "asks for transactions",
+		"metadataStoreUrl=zk1:2181":                                          "ZooKeeper and Oxia are not supported",
+		"metadataStoreUrl=etcd://127.0.0.1:2379":                             "run geminga server",
+		"zookeeperServers=zk1:2181":                                          "such as ZooKeeper",
+		"metadataStoreUrl=oxia://host:6648/broker":                           "ZooKeeper and Oxia are not supported",
+		"export authenticationEnabled=true":                                  "not of the form name=value",
+		`{"authenticationEnabled": true}`:                                    "not of the form name=value",
+		"=1":                                                                 "not of the form name=value",
+		`logLevel=\u12`:                                                      "not of the form name=value",
 	} {
 		_, _, err := Load(Standalone, Sources{Files: []string{file(t, "# first\r\n"+line)}})
 		if err == nil {
@@ -164,6 +176,20 @@ func TestRefusalsAreOneLineThatNamesTheSource(t *testing.T) {
 			!strings.Contains(got, `broker.conf" line 2`) || strings.Contains(got, "\n") {
 			t.Errorf("%s: got %q, want %q and the source", line, got, want)
 		}
+	}
+}
+
+func TestListsAsPeopleWriteThem(t *testing.T) {
+	got, warnings := mustLoad(t, Sources{Sets: []string{
+		"advertisedListeners= in : pulsar://Broker-1:6650/ , out:PULSAR://[::1]:16650,",
+		"bindAddresses=out:pulsar://0.0.0.0:16650",
+		"supportedNamespaceBundleSplitAlgorithms=[range_equally_divide, TOPIC_COUNT_EQUALLY_DIVIDE]",
+	}})
+	want := Default(Standalone)
+	want.AdvertisedListeners = []Listener{{"in", "broker-1", 6650}, {"out", "::1", 16650}}
+	want.BindAddresses, want.SplitAlgorithms = []Listener{{"out", "0.0.0.0", 16650}}, want.SplitAlgorithms[:2]
+	if !reflect.DeepEqual(got, want) || len(warnings) > 0 {
+		t.Errorf("got %+v and %q", got, warnings)
 	}
 }
 

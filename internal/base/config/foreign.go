@@ -26,7 +26,7 @@ var (
 	whenOn  = trigger{"is on", "set it to false", func(v string) bool { return !strings.EqualFold(v, "false") }}
 	whenOff = trigger{"is off", "set it to true", func(v string) bool { return !strings.EqualFold(v, "true") }}
 	whenSet = trigger{"is set", "leave it empty", func(string) bool { return true }}
-	whenSSL = trigger{"names a TLS listener", "leave it empty", func(v string) bool {
+	whenSSL = trigger{"names a TLS listener", "leave that listener out", func(v string) bool {
 		return strings.Contains(v, "+ssl:") || strings.Contains(v, "https:")
 	}}
 	// Pulsar takes a URL with no scheme for ZooKeeper's. Its own standalone
@@ -69,6 +69,18 @@ func guardsOf(mode Mode) []guard {
 	return guards
 }
 
+func (l *loader) checkGuards(a Assignment) error {
+	key := fold(a.Key)
+	for _, g := range guardsOf(l.mode) {
+		guarded := slices.ContainsFunc(g.keys, func(k string) bool { return fold(k) == key })
+		if guarded && g.when.matches(a.Value) {
+			return fmt.Errorf("%s (%s) asks for %s, which geminga does not support; %s to run without that",
+				a.Key, a.Source, g.feature, g.when.remedy)
+		}
+	}
+	return nil
+}
+
 // alwaysOn lists BookKeeper's switches that trade durability for speed.
 var alwaysOn = map[string]string{
 	fold("journalSyncData"):  "geminga always syncs the journal before it confirms a message",
@@ -77,23 +89,14 @@ var alwaysOn = map[string]string{
 
 // applyForeign deals with a key that is not in the table. Its value is never
 // shown, since it may be a secret.
-func (l *loader) applyForeign(a Assignment) error {
-	key := fold(a.Key)
-	if reason, ok := alwaysOn[key]; ok {
+func (l *loader) applyForeign(a Assignment) {
+	if reason, ok := alwaysOn[fold(a.Key)]; ok {
 		if !strings.EqualFold(a.Value, "true") {
 			l.warn("%s=false (%s) is not honoured: %s", a.Key, a.Source, reason)
 		}
-		return nil
-	}
-	for _, g := range guardsOf(l.mode) {
-		guarded := slices.ContainsFunc(g.keys, func(k string) bool { return fold(k) == key })
-		if guarded && g.when.matches(a.Value) {
-			return fmt.Errorf("%s (%s) asks for %s, which geminga does not support; %s to run without that",
-				a.Key, a.Source, g.feature, g.when.remedy)
-		}
+		return
 	}
 	l.unused = append(l.unused, a.Key)
-	return nil
 }
 
 // describeUnused lists keys in one line, with likely misspellings first.

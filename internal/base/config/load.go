@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 )
 
@@ -86,9 +87,13 @@ func (l *loader) apply(a Assignment) error {
 	if a.Value == "" {
 		return nil // Pulsar's files list many keys with no value, meaning the default.
 	}
+	if err := l.checkGuards(a); err != nil {
+		return err
+	}
 	def, ok := byKey[fold(a.Key)]
 	if !ok {
-		return l.applyForeign(a)
+		l.applyForeign(a)
+		return nil
 	}
 	if def.serverOnly && l.mode == Standalone {
 		l.unused = append(l.unused, a.Key)
@@ -159,6 +164,12 @@ func (l *loader) checkCombinations() error {
 	case (s.RetentionMinutes == 0) != (s.RetentionMB == 0):
 		return fmt.Errorf("%s with %s would retain nothing; set both, using -1 for no limit",
 			l.cite("defaultRetentionTimeInMinutes", s.RetentionMinutes), l.cite("defaultRetentionSizeInMB", s.RetentionMB))
+	case !slices.Contains(s.SplitAlgorithms, s.SplitAlgorithm):
+		return fmt.Errorf("%s must be among %s",
+			l.cite("defaultNamespaceBundleSplitAlgorithm", s.SplitAlgorithm), l.cite("supportedNamespaceBundleSplitAlgorithms", join(s.SplitAlgorithms, ",")))
+	}
+	if err := l.checkListeners(); err != nil {
+		return err
 	}
 	if l.mode == Standalone {
 		return l.checkStandalone()

@@ -4,6 +4,8 @@ import (
 	"log/slog"
 	"math"
 	"time"
+
+	"geminga/internal/base/bundle"
 )
 
 // setting is one row of the table.
@@ -65,6 +67,18 @@ var table = []section{
 		name: "webServicePort", fallback: "8080",
 		value: number(func(s *Settings) *int { return &s.HTTPPort }, count, 0, math.MaxUint16),
 		help:  "The port of the admin API, HTTP lookup, health checks and metrics. 0 picks a free one.",
+	}, {
+		name:  "advertisedListeners",
+		value: advertisedListeners(func(s *Settings) *[]Listener { return &s.AdvertisedListeners }),
+		help:  "This broker's address on each of several networks. A client chooses one by its listener name, or by connecting to one of bindAddresses.",
+	}, {
+		name:  "internalListenerName",
+		value: listenerName(func(s *Settings) *string { return &s.InternalListener }),
+		help:  "The listener of clients that choose none. If unset, it is the first of advertisedListeners. A name that is not among those stands for advertisedAddress and brokerServicePort.",
+	}, {
+		name:  "bindAddresses",
+		value: boundListeners(func(s *Settings) *[]Listener { return &s.BindAddresses }),
+		help:  "More ports for the Pulsar protocol. A client of one is sent to each broker's advertised listener of the same name.",
 	}, {
 		name: "keepAliveIntervalSeconds", fallback: "30",
 		value: number(func(s *Settings) *time.Duration { return &s.KeepAlive }, seconds, 1, maxSeconds),
@@ -157,6 +171,71 @@ var table = []section{
 		name: "subscriptionKeySharedUseConsistentHashing", fallback: "true",
 		value: boolean(func(s *Settings) *bool { return &s.ConsistentHashing }),
 		help:  "Key_Shared gives out keys by a consistent-hash ring. If false, a new consumer takes half of the largest range.",
+	}}},
+
+	{"Balancing", []setting{{
+		name: "loadBalancerEnabled", fallback: "true",
+		value: boolean(func(s *Settings) *bool { return &s.Balancing }),
+		help:  "If false, no bundle is moved or split because of its load. Bundles still get owners, and leave a broker that stops or is drained.",
+	}, {
+		name: "loadBalancerSheddingEnabled", fallback: "true",
+		value: boolean(func(s *Settings) *bool { return &s.Shedding }),
+		help:  "Move bundles from brokers with more than their share to those with less.",
+	}, {
+		name: "loadBalancerIntervalMillis", fallback: "10000",
+		value: number(func(s *Settings) *time.Duration { return &s.BalanceInterval }, milliseconds, 20, 3_600_000),
+		help:  "The time between rounds of balancing. A load must last 5 rounds to be acted on, and a bundle that has moved rests for 30.",
+	}, {
+		name: "loadBalancerBrokerThresholdShedderPercentage", fallback: "10",
+		value: number(func(s *Settings) *int { return &s.TolerancePercent }, count, 1, 100),
+		help:  "How far a broker's load may be from an even share, in percent of that share.",
+	}, {
+		name: "loadBalancerBrokerOverloadedThresholdPercentage", fallback: "85",
+		value: number(func(s *Settings) *int { return &s.OverloadedPercent }, count, 1, 100),
+		help:  "A broker that uses more of its CPU or bandwidth is overloaded, and is given less than an even share.",
+	}, {
+		name:  "loadBalancerOverrideBrokerNicSpeedGbps",
+		value: gigabits(func(s *Settings) *float64 { return &s.NICGigabits }),
+		help:  "The speed of the broker's network in each direction. If unset, it is what the machine's physical interfaces report, and with none, bandwidth is not judged.",
+	}}},
+
+	{"Splitting bundles", []setting{{
+		name: "loadBalancerAutoBundleSplitEnabled", fallback: "true",
+		value: boolean(func(s *Settings) *bool { return &s.AutoSplit }),
+		help:  "Split a bundle of two or more topics that stays above any of the next four limits.",
+	}, {
+		name: "loadBalancerNamespaceBundleMaxTopics", fallback: "1000",
+		value: number(func(s *Settings) *int { return &s.BundleMaxTopics }, count, Unlimited, maxCount),
+		help:  "A bundle's loaded topics and partitions. 0 and -1 mean no limit.",
+	}, {
+		name: "loadBalancerNamespaceBundleMaxSessions", fallback: "1000",
+		value: number(func(s *Settings) *int { return &s.BundleMaxSessions }, count, Unlimited, maxCount),
+		help:  "A bundle's producers and consumers. 0 and -1 mean no limit.",
+	}, {
+		name: "loadBalancerNamespaceBundleMaxMsgRate", fallback: "30000",
+		value: number(func(s *Settings) *int { return &s.BundleMaxMessageRate }, count, Unlimited, maxCount),
+		help:  "A bundle's messages a second, in and out. 0 and -1 mean no limit.",
+	}, {
+		name: "loadBalancerNamespaceBundleMaxBandwidthMbytes", fallback: "100",
+		value: number(func(s *Settings) *int64 { return &s.BundleMaxByteRate }, megabytes, Unlimited, maxCount),
+		help:  "A bundle's traffic a second, in and out. 0 and -1 mean no limit.",
+	}, {
+		name: "loadBalancerNamespaceMaximumBundles", fallback: "128",
+		value: number(func(s *Settings) *int { return &s.MaxBundles }, count, 1, bundle.MaxBundles),
+		help:  "A namespace with this many bundles is split only on request.",
+	}, {
+		name: "defaultNamespaceBundleSplitAlgorithm", fallback: string(bundle.RangeEquallyDivide),
+		value: oneOf(func(s *Settings) *bundle.Algorithm { return &s.SplitAlgorithm },
+			bundle.RangeEquallyDivide, bundle.TopicCountEquallyDivide, bundle.FlowOrQPSEquallyDivide),
+		help: "Where automatic splits cut, and requests that name no algorithm.",
+	}, {
+		name: "supportedNamespaceBundleSplitAlgorithms", fallback: join(bundle.Algorithms(), ","),
+		value: someOf(func(s *Settings) *[]bundle.Algorithm { return &s.SplitAlgorithms }, bundle.Algorithms()...),
+		help:  "The algorithms that a request may name. The default algorithm must be one of them.",
+	}, {
+		name: "flowOrQpsDifferenceThresholdPercentage", fallback: "10",
+		value: number(func(s *Settings) *int { return &s.SplitTolerancePercent }, count, 0, 10000),
+		help:  "How far a bundle must exceed its limit of messages or traffic for flow_or_qps_equally_divide to cut it.",
 	}}},
 
 	{"Ledgers and retention", []setting{{

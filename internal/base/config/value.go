@@ -79,11 +79,48 @@ func boolean(field func(*Settings) *bool) value {
 	})
 }
 
-func oneOf(field func(*Settings) *string, choices ...string) value {
-	return typed(field, strings.Join(choices, " or "), func(text string) (string, bool) {
-		text = strings.ToLower(text)
-		return text, slices.Contains(choices, text)
+func gigabits(field func(*Settings) *float64) value {
+	return typed(field, "a number of gigabits a second from 0.001 to 100000", func(text string) (float64, bool) {
+		f, err := strconv.ParseFloat(text, 64)
+		return f, text == "" || err == nil && 0.001 <= f && f <= 100_000
 	})
+}
+
+func oneOf[T ~string](field func(*Settings) *T, choices ...T) value {
+	return typed(field, join(choices, " or "), func(text string) (T, bool) {
+		choice := T(strings.ToLower(text))
+		return choice, slices.Contains(choices, choice)
+	})
+}
+
+func someOf[T ~string](field func(*Settings) *[]T, choices ...T) value {
+	return typed(field, "some of "+join(choices, ", ")+", separated by commas", func(text string) (chosen []T, ok bool) {
+		for _, item := range items(strings.Trim(strings.ToLower(text), "[]")) { // Some files put a list in brackets.
+			if !slices.Contains(choices, T(item)) {
+				return nil, false
+			}
+			chosen = append(chosen, T(item))
+		}
+		return chosen, len(chosen) > 0
+	})
+}
+
+func join[T ~string](texts []T, separator string) string {
+	plain := make([]string, len(texts))
+	for i, text := range texts {
+		plain[i] = string(text)
+	}
+	return strings.Join(plain, separator)
+}
+
+// items returns what stands between commas, unless it is blank.
+func items(text string) (all []string) {
+	for item := range strings.SplitSeq(text, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			all = append(all, item)
+		}
+	}
+	return all
 }
 
 func logLevel(field func(*Settings) *slog.Level) value {
@@ -139,12 +176,7 @@ func host(field func(*Settings) *string) value {
 
 func directories(field func(*Settings) *[]string) value {
 	return typed(field, "directories separated by commas", func(text string) ([]string, bool) {
-		var dirs []string
-		for dir := range strings.SplitSeq(text, ",") {
-			if dir = strings.TrimSpace(dir); dir != "" {
-				dirs = append(dirs, dir)
-			}
-		}
+		dirs := items(text)
 		// A comment after the value would otherwise become part of a path.
 		return dirs, len(dirs) > 0 && !strings.Contains(text, " #") && !strings.ContainsAny(text, "\x00\t\r\n")
 	})
