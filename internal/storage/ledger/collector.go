@@ -42,11 +42,12 @@ type collector struct {
 func (c *collector) run(ctx context.Context) {
 	opts := c.client.opts
 	var pause time.Duration
+	// A pass that fails while a retry is due neither puts it off nor logs again.
+	var retry <-chan time.Time
 	for {
-		var retry <-chan time.Time
 		if err := c.pass(ctx); err == nil {
-			pause = 0
-		} else if ctx.Err() == nil {
+			pause, retry = 0, nil
+		} else if retry == nil && ctx.Err() == nil {
 			pause = min(max(2*pause, opts.MinBackoff), opts.MaxBackoff)
 			retry = time.After(pause)
 			opts.Logger.Warn("deleted ledgers are not yet freed", "error", err, "retry_in", pause)
@@ -56,6 +57,7 @@ func (c *collector) run(ctx context.Context) {
 			return
 		case <-c.wake:
 		case <-retry:
+			retry = nil
 		}
 	}
 }

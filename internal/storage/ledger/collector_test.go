@@ -199,3 +199,21 @@ func TestAHungBookieHoldsUpOneBatchOfDeletionsAndNotEach(t *testing.T) {
 		}
 	})
 }
+
+func TestManyDeletionsDoNotLengthenTheCollectorsPause(t *testing.T) {
+	inWorld(t, func(_ *testing.T, w *world) {
+		var ids []int64
+		for range 20 {
+			ids = append(ids, w.written(Quorums{3, 3, 2}))
+		}
+		w.bookies[1].Fail(bookiewire.ErrUnavailable)
+		for _, id := range ids {
+			w.commit(DeleteOp(id))
+			w.collect()
+		}
+		w.bookies[1].Release()
+		time.Sleep(time.Second)
+		w.wantOnly(0)
+		w.wantData(1)
+	})
+}
