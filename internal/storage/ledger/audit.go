@@ -27,8 +27,10 @@ func AuditRequested(kv meta.KV) (int64, error) { return ledgerOfKey(AuditPrefix,
 // Listed is a ledger, and the bookies that its record names.
 type Listed struct {
 	ID      int64
+	Owner   string
+	Quorums Quorums
 	Bookies []bookiewire.BookieID
-	// Err is set in place of Bookies if the record cannot be read.
+	// Err is set in place of all but ID if the record cannot be read.
 	Err error
 }
 
@@ -45,7 +47,7 @@ func (c *Client) List(ctx context.Context) ([]Listed, error) {
 			return nil, fmt.Errorf("list ledgers: %w", err)
 		}
 		rec, err := decodeRecord(kv)
-		listed[i] = Listed{ID: id, Bookies: rec.bookies(), Err: err}
+		listed[i] = Listed{ID: id, Owner: rec.owner, Quorums: rec.quorums, Bookies: rec.bookies(), Err: err}
 	}
 	return listed, nil
 }
@@ -71,7 +73,7 @@ type Finding struct {
 	// still vouch for where it ends.
 	Endless bool
 
-	lost []span // As runs.
+	lost []run
 }
 
 // Sound reports whether there is nothing to repair.
@@ -158,7 +160,7 @@ func (c *Client) auditFragment(ctx context.Context, id int64, rec record, index 
 	return nil
 }
 
-func (f *Finding) note(found census, accepted []span, gone positions) {
+func (f *Finding) note(found census, accepted []run, gone positions) {
 	f.lost = append(f.lost, found.quorums.runsOf(found.lost(accepted, gone))...)
 	f.Short = f.Short || found.silent() != 0 || len(f.lost) > 0
 	for position := 0; !f.Short && position < len(found.held); position++ {

@@ -47,7 +47,7 @@ func TestRunsHoldExactlyTheirEntries(t *testing.T) {
 		q := rapid.SampledFrom([]Quorums{single, {3, 3, 2}, {3, 2, 2}, {5, 3, 2}}).Draw(t, "quorums")
 		entries := roaring64.BitmapOf(rapid.SliceOf(rapid.Uint64Range(0, 40)).Draw(t, "entries")...)
 		within := span{rapid.Int64Range(0, 40).Draw(t, "first"), rapid.Int64Range(0, 40).Draw(t, "last")}
-		if got, want := q.entriesOf(q.runsOf(entries), within), roaring64.And(entries, within.bitmap()); !got.Equals(want) {
+		if got, want := entriesOf(q.runsOf(entries), within), roaring64.And(entries, within.bitmap()); !got.Equals(want) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
 	})

@@ -19,18 +19,20 @@ func (s span) bitmap() *roaring64.Bitmap {
 	return b
 }
 
-// A run is a span of which only every step-th entry counts, from its first. If
-// entries are striped the step is one lap of the ensemble, so that all which
-// some bookies have lost makes few runs.
-func (q Quorums) step() int64 {
-	if q.Write == q.Ensemble {
-		return 1
-	}
-	return int64(q.Ensemble)
+// run is every step-th entry of a span, from its first. It has a step of its own
+// so that it means the same under any quorums.
+type run struct {
+	span
+	step int64
 }
 
-func (q Quorums) runsOf(entries *roaring64.Bitmap) (runs []span) {
-	step := q.step()
+// runsOf steps by one lap of the ensemble if entries are striped, so that all
+// which some bookies have lost makes few runs.
+func (q Quorums) runsOf(entries *roaring64.Bitmap) (runs []run) {
+	step := int64(1)
+	if q.Write < q.Ensemble {
+		step = int64(q.Ensemble)
+	}
 	for ids := entries.Iterator(); ids.HasNext(); {
 		first := int64(ids.Next())
 		if first >= step && entries.Contains(uint64(first-step)) {
@@ -40,17 +42,17 @@ func (q Quorums) runsOf(entries *roaring64.Bitmap) (runs []span) {
 		for entries.Contains(uint64(last + step)) {
 			last += step
 		}
-		runs = append(runs, span{first, last})
+		runs = append(runs, run{span{first, last}, step})
 	}
 	return runs
 }
 
 // entriesOf returns what some runs have within a span.
-func (q Quorums) entriesOf(runs []span, within span) *roaring64.Bitmap {
-	entries, step := roaring64.New(), q.step()
-	for _, run := range runs {
-		skipped := (max(within.first-run.first, 0) + step - 1) / step
-		for entry := run.first + skipped*step; entry <= min(run.last, within.last); entry += step {
+func entriesOf(runs []run, within span) *roaring64.Bitmap {
+	entries := roaring64.New()
+	for _, r := range runs {
+		skipped := (max(within.first-r.first, 0) + r.step - 1) / r.step
+		for entry := r.first + skipped*r.step; entry <= min(r.last, within.last); entry += r.step {
 			entries.Add(uint64(entry))
 		}
 	}
@@ -78,13 +80,15 @@ func (c census) silent() (p positions) {
 }
 
 // owed returns the entries that belong at a position.
-func (c census) owed(position int) *roaring64.Bitmap {
-	if c.quorums.Write == c.quorums.Ensemble {
-		return c.span.bitmap()
+func (c census) owed(position int) *roaring64.Bitmap { return c.quorums.owed(c.span, position) }
+
+func (q Quorums) owed(s span, position int) *roaring64.Bitmap {
+	if q.Write == q.Ensemble {
+		return s.bitmap()
 	}
 	owed := roaring64.New()
-	for entry := c.span.first; entry <= c.span.last; entry++ {
-		if c.quorums.writeSet(entry).has(position) {
+	for entry := s.first; entry <= s.last; entry++ {
+		if q.writeSet(entry).has(position) {
 			owed.Add(uint64(entry))
 		}
 	}
@@ -114,10 +118,10 @@ func (c census) gaps(position int) *roaring64.Bitmap {
 
 // unfound returns the confirmed entries that no answer shows, but for those
 // whose loss was accepted.
-func (c census) unfound(accepted []span) *roaring64.Bitmap {
+func (c census) unfound(accepted []run) *roaring64.Bitmap {
 	unfound := span{c.span.first, min(c.span.last, c.confirmed)}.bitmap()
 	unfound.AndNot(c.available())
-	unfound.AndNot(c.quorums.entriesOf(accepted, c.span))
+	unfound.AndNot(entriesOf(accepted, c.span))
 	return unfound
 }
 
@@ -133,7 +137,7 @@ func (c census) firstUnconfirmedGap() int64 {
 
 // lost returns the unfound entries that no silent bookie may yet supply. Of
 // those at the positions in gone, nothing more is expected.
-func (c census) lost(accepted []span, gone positions) *roaring64.Bitmap {
+func (c census) lost(accepted []run, gone positions) *roaring64.Bitmap {
 	lost := c.unfound(accepted)
 	for position := range c.held {
 		if !lost.IsEmpty() && (c.silent() &^ gone).has(position) {

@@ -9,6 +9,8 @@
 //     error, a timeout or a bad checksum never does (P8).
 //   - Every confirmed entry has an ack quorum of copies on the bookies that the
 //     record names for it, whether or not a change to the record has landed.
+//   - Quorums change only upwards, on a closed ledger, and in the write that
+//     names the bookies which already hold the new copies.
 //   - A ledger is deleted only on a recorded intent (P4), and its record goes
 //     only when its writer can confirm no more.
 //

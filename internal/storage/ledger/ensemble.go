@@ -104,7 +104,7 @@ func (w *Writer) review() {
 	if unfit == 0 {
 		return
 	}
-	vacancy := Vacancy{Ledger: w.ledger.id, Quorums: rec.quorums, Reserve: w.ledger.reserve}
+	vacancy := Vacancy{Ledger: w.ledger.id, Quorums: w.pipeline.quorums, Reserve: w.ledger.reserve}
 	for _, s := range w.seats {
 		vacancy.Ensemble = append(vacancy.Ensemble, s.bookie)
 	}

@@ -71,6 +71,16 @@ func AfterRestore(ctx context.Context, store meta.Store) error {
 	return nil
 }
 
+// PredatesRestore reports whether a ledger is older than the store's last restore,
+// so that records which were written after its own may be missing.
+func (c *Client) PredatesRestore(ctx context.Context, id int64) (bool, error) {
+	counter, err := loadCounter(ctx, c.store)
+	if err != nil {
+		return false, fmt.Errorf("read the ledger counter: %w", err)
+	}
+	return id < counter.restoredBelow, nil
+}
+
 // idSource hands out ids from blocks that it reserves in the stored counter.
 type idSource struct {
 	store meta.Store

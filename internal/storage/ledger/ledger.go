@@ -55,11 +55,15 @@ func (l *Ledger) ID() int64 { return l.id }
 // Owner returns what the ledger was created for.
 func (l *Ledger) Owner() string { return l.record.Load().owner }
 
-// Quorums returns how the ledger is replicated.
+// Quorums returns how the ledger is replicated, as far as this handle knows.
 func (l *Ledger) Quorums() Quorums { return l.record.Load().quorums }
 
 // Closed reports whether this handle knows the ledger to be closed.
 func (l *Ledger) Closed() bool { return l.record.Load().state == stateClosed }
+
+// EndForced reports whether the ledger was closed by AcceptLoss, with no proof of
+// where it ended. Entries beyond its End may then have been confirmed.
+func (l *Ledger) EndForced() bool { return l.record.Load().endForced }
 
 // Fenced reports whether any bookie that answers says that someone has shut the
 // ledger's writer out. It does not ask the metadata store.

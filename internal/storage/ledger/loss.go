@@ -79,19 +79,19 @@ func (c *Client) forceEnd(ctx context.Context, id int64) error {
 			end.Length = entries[0].Length
 		}
 	}
-	_, err = c.update(ctx, id, closeAt(end, nil), meta.Txn{Then: []meta.Op{auditOp(id)}})
+	_, err = c.update(ctx, id, closeByForce(end), meta.Txn{Then: []meta.Op{auditOp(id)}})
 	return err
 }
 
 // lossAt returns a LostError if an entry that could not be read was given up.
 func (c *Client) lossAt(ctx context.Context, id int64, rec record, entry int64) *LostError {
-	if rec.quorums.entriesOf(rec.accepted, span{entry, entry}).IsEmpty() {
+	if entriesOf(rec.accepted, span{entry, entry}).IsEmpty() {
 		return nil
 	}
 	frag, last := rec.fragmentOf(entry)
 	found := c.count(ctx, id, rec, frag, span{entry, last})
 	lost := found.lost(nil, c.where(frag.ensemble, Condition.gone))
-	lost.And(rec.quorums.entriesOf(rec.accepted, found.span))
+	lost.And(entriesOf(rec.accepted, found.span))
 	if ctx.Err() != nil || !lost.Contains(uint64(entry)) {
 		return nil
 	}

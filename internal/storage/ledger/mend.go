@@ -126,33 +126,52 @@ func (m *mending) move(ctx context.Context, index, position int) error {
 	if changed == 0 {
 		return ErrNoSpare
 	}
-	// The lock keeps the newcomer from taking its copy for a surplus one. As it
-	// is a condition of the record's change, losing it cannot go unnoticed.
-	key := ledgerKey(lockPrefix, m.id)
-	locked, err := m.client.store.Commit(ctx, meta.Txn{Then: []meta.Op{meta.Put(key, meta.Encode(&ledgerpb.RepairLock{}))}})
-	if err != nil {
-		return err
-	}
-	unlock := meta.Txn{If: []meta.Cond{meta.Unchanged(key, locked)}, Then: []meta.Op{meta.Delete(key)}}
-	_, err = m.client.survey(ctx, m.id, m.record, index, math.MaxInt64, func(found census) error {
-		owed := found.owed(position)
-		// The record must go on naming a bookie that may have the only copy.
-		if unfound := roaring64.And(owed, found.unfound(m.record.accepted)); !unfound.IsEmpty() {
-			return fmt.Errorf("no bookie within reach has entry %d", unfound.Minimum())
+	return m.locked(ctx, func(unlock meta.Txn) error {
+		_, err := m.client.survey(ctx, m.id, m.record, index, math.MaxInt64, func(found census) error {
+			return m.supply(ctx, frag, found, found.owed(position), ensemble[position])
+		})
+		if err != nil {
+			return err
 		}
-		return m.copy(ctx, frag, found, roaring64.And(owed, found.available()), ensemble[position])
+		rec, err := m.client.update(ctx, m.id, substitute(m.record.quorums, frag.first, position, frag.ensemble[position], ensemble[position]), unlock)
+		if err != nil {
+			return err
+		}
+		if rec.quorums != m.record.quorums {
+			return errOvertaken
+		}
+		m.record.fragments = slices.Clone(m.record.fragments)
+		m.record.fragments[index] = rec.fragments[index]
+		return nil
 	})
-	var rec record
-	if err == nil {
-		rec, err = m.client.update(ctx, m.id, substitute(frag.first, position, frag.ensemble[position], ensemble[position]), unlock)
-	}
+}
+
+var errOvertaken = errors.New("its record changed during the copy")
+
+// locked runs work that copies to bookies which the record does not name, and
+// then commits unlock with the change that names them. The lock keeps those from
+// taking their copies for surplus ones. As it is a condition of the change,
+// losing it cannot go unnoticed.
+func (m *mending) locked(ctx context.Context, work func(unlock meta.Txn) error) error {
+	key := ledgerKey(lockPrefix, m.id)
+	taken, err := m.client.store.Commit(ctx, meta.Txn{Then: []meta.Op{meta.Put(key, meta.Encode(&ledgerpb.RepairLock{}))}})
 	if err != nil {
-		_, _ = m.client.store.Commit(ctx, unlock) // ClearRepairLocks covers a failure.
 		return err
 	}
-	m.record.fragments = slices.Clone(m.record.fragments)
-	m.record.fragments[index] = rec.fragments[index]
-	return nil
+	unlock := meta.Txn{If: []meta.Cond{meta.Unchanged(key, taken)}, Then: []meta.Op{meta.Delete(key)}}
+	if err = work(unlock); err != nil {
+		_, _ = m.client.store.Commit(ctx, unlock) // ClearRepairLocks covers a failure.
+	}
+	return err
+}
+
+// supply sends a bookie all that it will be owed, but for what was given up.
+func (m *mending) supply(ctx context.Context, frag fragment, found census, owed *roaring64.Bitmap, to bookiewire.BookieID) error {
+	// The record must go on naming a bookie that may have the only copy.
+	if unfound := roaring64.And(owed, found.unfound(m.record.accepted)); !unfound.IsEmpty() {
+		return fmt.Errorf("no bookie within reach has entry %d", unfound.Minimum())
+	}
+	return m.copy(ctx, frag, found, roaring64.And(owed, found.available()), to)
 }
 
 var errRefused = errors.New("a bookie would not take its copy")

@@ -35,6 +35,19 @@ func (q Quorums) Validate() error {
 	return fmt.Errorf("quorums %v: %s", q, why)
 }
 
+// Below reports whether q keeps fewer copies of an entry than other.
+func (q Quorums) Below(other Quorums) bool { return q.Write < other.Write }
+
+// atLeast returns the higher of each number, which is valid if both quorums are.
+func (q Quorums) atLeast(other Quorums) Quorums {
+	return Quorums{max(q.Ensemble, other.Ensemble), max(q.Write, other.Write), max(q.Ack, other.Ack)}
+}
+
+// Within returns the most of q that some bookies allow.
+func (q Quorums) Within(bookies int) Quorums {
+	return Quorums{min(q.Ensemble, bookies), min(q.Write, bookies), min(q.Ack, bookies)}
+}
+
 // veto is how many members of a write set leave the rest short of an ack quorum.
 func (q Quorums) veto() int { return q.Write - q.Ack + 1 }
 

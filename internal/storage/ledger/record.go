@@ -32,13 +32,14 @@ const (
 
 // record is a ledger's metadata. Copies share fragments, which nobody edits.
 type record struct {
-	quorums   Quorums
+	quorums   Quorums // They may be raised once it is closed.
 	state     ledgerpb.State
 	end       End // If closed.
+	endForced bool
 	fragments []fragment
 	owner     string
-	// accepted is the runs of entries whose loss an operator has accepted.
-	accepted []span
+	// accepted is the entries whose loss an operator has accepted.
+	accepted []run
 	// revision is that of the stored copy, or zero if it is not known.
 	revision meta.Revision
 }
@@ -123,6 +124,8 @@ func (r record) validate() error {
 		return fmt.Errorf("the end %+v is negative", r.end)
 	case len(r.fragments) == 0 || r.fragments[0].first != 0:
 		return errors.New("no fragment starts at entry 0")
+	case slices.ContainsFunc(r.accepted, func(lost run) bool { return lost.step < 1 }):
+		return errors.New("an accepted loss has no step")
 	}
 	for i, f := range r.fragments {
 		if i > 0 && f.first <= r.fragments[i-1].first {
@@ -167,9 +170,10 @@ func (r record) encode() []byte {
 		LastEntry:    r.end.LastEntry,
 		Length:       r.end.Length,
 		Owner:        []byte(r.owner),
+		EndForced:    r.endForced,
 	}
-	for _, run := range r.accepted {
-		stored.AcceptedLoss = append(stored.AcceptedLoss, &ledgerpb.Span{First: run.first, Last: run.last})
+	for _, lost := range r.accepted {
+		stored.AcceptedLoss = append(stored.AcceptedLoss, &ledgerpb.Run{First: lost.first, Last: lost.last, Step: lost.step})
 	}
 	for _, f := range r.fragments {
 		stored.Fragments = append(stored.Fragments,
@@ -189,10 +193,11 @@ func decodeRecord(kv meta.KV) (record, error) {
 		end:     End{LastEntry: stored.GetLastEntry(), Length: stored.GetLength()},
 		owner:   string(stored.GetOwner()),
 
-		revision: kv.Revision,
+		endForced: stored.GetEndForced(),
+		revision:  kv.Revision,
 	}
-	for _, run := range stored.GetAcceptedLoss() {
-		r.accepted = append(r.accepted, span{run.GetFirst(), run.GetLast()})
+	for _, lost := range stored.GetAcceptedLoss() {
+		r.accepted = append(r.accepted, run{span{lost.GetFirst(), lost.GetLast()}, lost.GetStep()})
 	}
 	for _, f := range stored.GetFragments() {
 		r.fragments = append(r.fragments,

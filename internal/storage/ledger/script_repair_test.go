@@ -15,6 +15,8 @@ func unpaced(context.Context, int) error { return nil }
 //
 //	healthy | leaving | down | lost | retired  B,...    what the client is told of bookies
 //	audit; mend; accept-loss; clear-locks
+//	raise E/WQ/AQ; quorums; locks    raise the ledger; print its quorums; count the repair locks
+//	forced                           whether the record says that its end was forced
 //	disposable B                     what a sweep of the bookie would do
 //	fragments; requests              print the record's fragments; whether an audit is asked for
 func (s *script) repairStep(verb string, args []string) bool {
@@ -31,6 +33,23 @@ func (s *script) repairStep(verb string, args []string) bool {
 		}()
 	case "mend":
 		go func() { s.sayFinding(s.client.Mend(s.ctx, id, unpaced)) }()
+	case "raise":
+		var q Quorums
+		_, err := fmt.Sscanf(args[0], "%d/%d/%d", &q.Ensemble, &q.Write, &q.Ack)
+		must(s.t, err)
+		go func() {
+			if err := s.client.Raise(s.ctx, id, q, unpaced); err != nil {
+				s.say("raise: %s", describe(err))
+			} else {
+				s.say("raise: done")
+			}
+		}()
+	case "quorums":
+		s.say("%v", s.record().quorums)
+	case "locks":
+		s.say("%d", len(s.keys(lockPrefix)))
+	case "forced":
+		s.say("%t", s.record().endForced)
 	case "accept-loss":
 		if accepted, err := s.client.AcceptLoss(s.ctx, id); err != nil {
 			s.say("%s", describe(err))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"geminga/internal/base/meta"
 	"geminga/internal/base/wire/bookiewire"
 )
 
@@ -57,11 +58,21 @@ func closeAt(end End, added []fragment) transition {
 	}
 }
 
-// substitute is repair's change of one bookie in a settled fragment.
-func substitute(first int64, position int, old, newcomer bookiewire.BookieID) transition {
+// closeByForce is closeAt for an end that too few bookies vouch for.
+func closeByForce(end End) transition {
+	return func(r record) (record, bool) {
+		r, changed := closeAt(end, nil)(r)
+		r.endForced = r.endForced || changed
+		return r, changed
+	}
+}
+
+// substitute is repair's change of one bookie in a settled fragment. The newcomer
+// has what the position holds under q, which is too little once they are raised.
+func substitute(q Quorums, first int64, position int, old, newcomer bookiewire.BookieID) transition {
 	return func(r record) (record, bool) {
 		i := slices.IndexFunc(r.fragments, func(f fragment) bool { return f.first == first })
-		if i < 0 || !r.settled(i) || r.fragments[i].ensemble[position] != old || slices.Contains(r.fragments[i].ensemble, newcomer) {
+		if i < 0 || r.quorums != q || !r.settled(i) || r.fragments[i].ensemble[position] != old || slices.Contains(r.fragments[i].ensemble, newcomer) {
 			return r, false
 		}
 		ensemble := slices.Clone(r.fragments[i].ensemble)
@@ -72,11 +83,25 @@ func substitute(first int64, position int, old, newcomer bookiewire.BookieID) tr
 	}
 }
 
-func giveUp(lost []span) transition {
+// raiseTo gives a closed ledger other quorums and fragments, if it is still as it
+// was when its entries were copied.
+func raiseTo(q Quorums, fragments []fragment, copied meta.Revision) transition {
+	return func(r record) (record, bool) {
+		if r.revision != copied || r.quorums == q {
+			return r, false
+		}
+		r.quorums, r.fragments = q, fragments
+		return r, true
+	}
+}
+
+func giveUp(lost []run) transition {
 	return func(r record) (record, bool) {
 		before := len(r.accepted)
 		r.accepted = slices.Concat(r.accepted, lost)
-		slices.SortFunc(r.accepted, func(a, b span) int { return cmp.Or(cmp.Compare(a.first, b.first), cmp.Compare(a.last, b.last)) })
+		slices.SortFunc(r.accepted, func(a, b run) int {
+			return cmp.Or(cmp.Compare(a.first, b.first), cmp.Compare(a.last, b.last), cmp.Compare(a.step, b.step))
+		})
 		r.accepted = slices.Compact(r.accepted)
 		return r, len(r.accepted) != before
 	}

@@ -244,7 +244,7 @@ func describe(err error) string {
 	}{
 		{ErrFenced, "fenced"}, {ErrNotFound, "not found"}, {ErrDamaged, "damaged"}, {ErrOutOfRange, "out of range"},
 		{bookiewire.ErrFull, "full"}, {meta.ErrUnavailable, "metadata unavailable"}, {bookiewire.ErrUnavailable, "bookie unavailable"},
-		{context.DeadlineExceeded, "timeout"},
+		{context.DeadlineExceeded, "timeout"}, {ErrNoSpare, "no spare"}, {ErrNotClosed, "not closed"},
 	}
 	if !strings.Contains(err.Error(), "ledger 1") {
 		return "error that does not name the ledger: " + err.Error()

@@ -89,10 +89,10 @@ type Ledger struct {
 	Fragments []*Fragment `protobuf:"bytes,7,rep,name=fragments,proto3" json:"fragments,omitempty"`
 	// What the ledger is for, for people to read.
 	Owner []byte `protobuf:"bytes,8,opt,name=owner,proto3" json:"owner,omitempty"`
-	// The entries whose loss an operator has accepted. If the ensemble is larger
-	// than the write quorum, each span stands for every ensemble_size-th of its
-	// entries, from its first.
-	AcceptedLoss  []*Span `protobuf:"bytes,9,rep,name=accepted_loss,json=acceptedLoss,proto3" json:"accepted_loss,omitempty"`
+	// The entries whose loss an operator has accepted.
+	AcceptedLoss []*Run `protobuf:"bytes,9,rep,name=accepted_loss,json=acceptedLoss,proto3" json:"accepted_loss,omitempty"`
+	// It was closed when a loss was accepted, and may have had more entries.
+	EndForced     bool `protobuf:"varint,10,opt,name=end_forced,json=endForced,proto3" json:"end_forced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -183,36 +183,44 @@ func (x *Ledger) GetOwner() []byte {
 	return nil
 }
 
-func (x *Ledger) GetAcceptedLoss() []*Span {
+func (x *Ledger) GetAcceptedLoss() []*Run {
 	if x != nil {
 		return x.AcceptedLoss
 	}
 	return nil
 }
 
-// Span is the entries from first through last.
-type Span struct {
+func (x *Ledger) GetEndForced() bool {
+	if x != nil {
+		return x.EndForced
+	}
+	return false
+}
+
+// Run is every step-th entry from first through last.
+type Run struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	First         int64                  `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
 	Last          int64                  `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
+	Step          int64                  `protobuf:"varint,3,opt,name=step,proto3" json:"step,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Span) Reset() {
-	*x = Span{}
+func (x *Run) Reset() {
+	*x = Run{}
 	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Span) String() string {
+func (x *Run) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Span) ProtoMessage() {}
+func (*Run) ProtoMessage() {}
 
-func (x *Span) ProtoReflect() protoreflect.Message {
+func (x *Run) ProtoReflect() protoreflect.Message {
 	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -224,21 +232,28 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Span.ProtoReflect.Descriptor instead.
-func (*Span) Descriptor() ([]byte, []int) {
+// Deprecated: Use Run.ProtoReflect.Descriptor instead.
+func (*Run) Descriptor() ([]byte, []int) {
 	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *Span) GetFirst() int64 {
+func (x *Run) GetFirst() int64 {
 	if x != nil {
 		return x.First
 	}
 	return 0
 }
 
-func (x *Span) GetLast() int64 {
+func (x *Run) GetLast() int64 {
 	if x != nil {
 		return x.Last
+	}
+	return 0
+}
+
+func (x *Run) GetStep() int64 {
+	if x != nil {
+		return x.Step
 	}
 	return 0
 }
@@ -468,7 +483,7 @@ var File_internal_storage_ledger_ledgerpb_ledger_proto protoreflect.FileDescript
 
 const file_internal_storage_ledger_ledgerpb_ledger_proto_rawDesc = "" +
 	"\n" +
-	"-internal/storage/ledger/ledgerpb/ledger.proto\x12\x0egeminga.ledger\"\xdc\x02\n" +
+	"-internal/storage/ledger/ledgerpb/ledger.proto\x12\x0egeminga.ledger\"\xfa\x02\n" +
 	"\x06Ledger\x12#\n" +
 	"\rensemble_size\x18\x01 \x01(\rR\fensembleSize\x12!\n" +
 	"\fwrite_quorum\x18\x02 \x01(\rR\vwriteQuorum\x12\x1d\n" +
@@ -479,11 +494,15 @@ const file_internal_storage_ledger_ledgerpb_ledger_proto_rawDesc = "" +
 	"last_entry\x18\x05 \x01(\x12R\tlastEntry\x12\x16\n" +
 	"\x06length\x18\x06 \x01(\x03R\x06length\x126\n" +
 	"\tfragments\x18\a \x03(\v2\x18.geminga.ledger.FragmentR\tfragments\x12\x14\n" +
-	"\x05owner\x18\b \x01(\fR\x05owner\x129\n" +
-	"\raccepted_loss\x18\t \x03(\v2\x14.geminga.ledger.SpanR\facceptedLoss\"0\n" +
-	"\x04Span\x12\x14\n" +
+	"\x05owner\x18\b \x01(\fR\x05owner\x128\n" +
+	"\raccepted_loss\x18\t \x03(\v2\x13.geminga.ledger.RunR\facceptedLoss\x12\x1d\n" +
+	"\n" +
+	"end_forced\x18\n" +
+	" \x01(\bR\tendForced\"C\n" +
+	"\x03Run\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x03R\x05first\x12\x12\n" +
-	"\x04last\x18\x02 \x01(\x03R\x04last\"E\n" +
+	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x12\n" +
+	"\x04step\x18\x03 \x01(\x03R\x04step\"E\n" +
 	"\bFragment\x12\x1f\n" +
 	"\vfirst_entry\x18\x01 \x01(\x03R\n" +
 	"firstEntry\x12\x18\n" +
@@ -520,7 +539,7 @@ var file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes = make([]protoim
 var file_internal_storage_ledger_ledgerpb_ledger_proto_goTypes = []any{
 	(State)(0),           // 0: geminga.ledger.State
 	(*Ledger)(nil),       // 1: geminga.ledger.Ledger
-	(*Span)(nil),         // 2: geminga.ledger.Span
+	(*Run)(nil),          // 2: geminga.ledger.Run
 	(*Fragment)(nil),     // 3: geminga.ledger.Fragment
 	(*Counter)(nil),      // 4: geminga.ledger.Counter
 	(*Deletion)(nil),     // 5: geminga.ledger.Deletion
@@ -530,7 +549,7 @@ var file_internal_storage_ledger_ledgerpb_ledger_proto_goTypes = []any{
 var file_internal_storage_ledger_ledgerpb_ledger_proto_depIdxs = []int32{
 	0, // 0: geminga.ledger.Ledger.state:type_name -> geminga.ledger.State
 	3, // 1: geminga.ledger.Ledger.fragments:type_name -> geminga.ledger.Fragment
-	2, // 2: geminga.ledger.Ledger.accepted_loss:type_name -> geminga.ledger.Span
+	2, // 2: geminga.ledger.Ledger.accepted_loss:type_name -> geminga.ledger.Run
 	3, // [3:3] is the sub-list for method output_type
 	3, // [3:3] is the sub-list for method input_type
 	3, // [3:3] is the sub-list for extension type_name
