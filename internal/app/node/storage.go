@@ -65,7 +65,7 @@ func (n *Node) startStorage(ctx context.Context, store meta.Backend) (storage, e
 			BytesPerSecond: s.RepairRate, Workers: s.RepairWorkers,
 		}).Close)
 	}
-	monitor := repair.NewMonitor(store, reach.Roster, bookies, ledgers)
+	monitor := repair.NewMonitor(store, reach.Roster, bookies, ledgers, defaultQuorums(s))
 	n.metrics.watchLedgers(ledgers, bookies)
 	n.metrics.watchRepair(monitor)
 	return storage{reach.Roster, bookies, ledgers, monitor}, nil

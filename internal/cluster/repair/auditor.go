@@ -33,6 +33,7 @@ type auditor struct {
 	Options
 	term     meta.Term
 	requests *meta.Cache[int64]
+	wishes   *meta.Cache[wish]
 	work     *worklist
 	crew     *crew
 
@@ -42,6 +43,11 @@ type auditor struct {
 	// fullAudit is when the last audit of every ledger began, or zero.
 	fullAudit time.Time
 	published *repairpb.Report
+	// wish is what the worklist follows, and listings counts those made for it.
+	wish     meta.Record[wish]
+	listings int
+	// topics holds the names of the reported lost ledgers' partitions, by owner.
+	topics map[string]string
 }
 
 func newAuditor(opts Options, term meta.Term) *auditor {
@@ -53,9 +59,11 @@ func newAuditor(opts Options, term meta.Term) *auditor {
 func (a *auditor) run(ctx context.Context) {
 	a.requests = meta.NewCache(a.Store, ledger.AuditPrefix, ledger.AuditRequested, a.Logger)
 	defer a.requests.Close()
+	a.wishes = meta.NewCache(a.Store, wishKey, decodeWish, a.Logger)
+	defer a.wishes.Close()
 	defer a.crew.wait()
 	for failing := false; ctx.Err() == nil; {
-		news := [...]<-chan struct{}{a.Roster.Changed(), a.Fleet.Changed(), a.requests.Changed()}
+		news := [...]<-chan struct{}{a.Roster.Changed(), a.Fleet.Changed(), a.requests.Changed(), a.wishes.Changed()}
 		err := a.round(ctx)
 		if err != nil && ctx.Err() == nil && !failing {
 			a.Logger.Warn("cannot audit the ledgers; still trying", "error", err)
@@ -69,7 +77,7 @@ func (a *auditor) run(ctx context.Context) {
 }
 
 // repairUntil returns at the deadline, or soon after news or a finished task.
-func (a *auditor) repairUntil(ctx context.Context, deadline time.Time, news [3]<-chan struct{}) {
+func (a *auditor) repairUntil(ctx context.Context, deadline time.Time, news [4]<-chan struct{}) {
 	earliest := time.Now().Add(roundInterval)
 	queue, next := a.work.due(time.Now())
 	if !next.IsZero() && next.Before(deadline) {
@@ -90,19 +98,23 @@ func (a *auditor) repairUntil(ctx context.Context, deadline time.Time, news [3]<
 		case <-news[0]:
 		case <-news[1]:
 		case <-news[2]:
+		case <-news[3]:
 		case <-timer.C:
 			return
 		case <-ctx.Done():
 			return
 		}
-		news = [3]<-chan struct{}{}
+		news = [4]<-chan struct{}{}
 		timer.Reset(time.Until(earliest))
 	}
 }
 
 func (a *auditor) finished(done result) {
-	if done.err != nil {
-		a.Logger.Debug("a ledger is not yet repaired", "error", done.err)
+	if err := errors.Join(done.err, done.raiseErr); err != nil {
+		a.Logger.Debug("a ledger is not yet repaired", "error", err)
+	}
+	if done.raise != nil {
+		a.work.raised(done.ledger, *done.raise, done.raiseErr, time.Now())
 	}
 	if a.work.finished(done.ledger, done.left, time.Now()) {
 		a.logLoss(done.ledger, *done.left)
@@ -116,7 +128,7 @@ func (a *auditor) logLoss(id int64, f ledger.Finding) {
 
 func (a *auditor) round(ctx context.Context) error {
 	if a.view == nil {
-		if err := errors.Join(a.Roster.Barrier(ctx), a.requests.Barrier(ctx)); err != nil {
+		if err := errors.Join(a.Roster.Barrier(ctx), a.requests.Barrier(ctx), a.wishes.Barrier(ctx)); err != nil {
 			return err
 		}
 	}
@@ -134,11 +146,18 @@ func (a *auditor) round(ctx context.Context) error {
 	if err := a.auditChanges(ctx, members, requests); err != nil {
 		return err
 	}
+	met, err := a.followWish(ctx)
+	if err != nil {
+		return err
+	}
 	report := a.work.report()
 	if err := a.publish(ctx, report); err != nil {
 		return err
 	}
-	return errors.Join(a.dismiss(ctx, requests), a.finishDrains(ctx, members, report))
+	if met {
+		err = a.finishWish(ctx)
+	}
+	return errors.Join(err, a.dismiss(ctx, requests), a.finishDrains(ctx, members, report))
 }
 
 // auditChanges audits the ledgers that were asked for, and those on bookies whose
@@ -212,6 +231,10 @@ func (a *auditor) audit(ctx context.Context, ids []int64) (deleted int, _ error)
 
 func (a *auditor) publish(ctx context.Context, report *repairpb.Report) error {
 	report.Fingerprint, report.Auditor, report.AuditedAt = a.fingerprint, a.Node, a.fullAudit.UnixMilli()
+	report.Wish = a.wish.Value.id
+	if err := a.nameTopics(ctx, report.GetLost()); err != nil {
+		return err
+	}
 	if proto.Equal(report, a.published) {
 		return nil
 	}
@@ -228,6 +251,22 @@ func (a *auditor) publish(ctx context.Context, report *repairpb.Report) error {
 	case was > 0 && is == 0:
 		a.Logger.Info("every ledger has all its copies")
 	}
+	return nil
+}
+
+// nameTopics reads each name once, and remembers only those that are still needed.
+func (a *auditor) nameTopics(ctx context.Context, lost []*repairpb.LostLedger) (err error) {
+	topics := map[string]string{}
+	for _, l := range lost {
+		owner, known := string(l.GetOwner()), false
+		if l.Topic, known = a.topics[owner]; !known {
+			if l.Topic, err = topicOf(ctx, a.Store, owner); err != nil {
+				return fmt.Errorf("name the topic of ledger %d: %w", l.GetId(), err)
+			}
+		}
+		topics[owner] = l.GetTopic()
+	}
+	a.topics = topics
 	return nil
 }
 

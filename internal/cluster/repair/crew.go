@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"golang.org/x/time/rate"
@@ -25,6 +26,9 @@ type result struct {
 	ledger int64
 	left   *ledger.Finding // Nil if it is not known.
 	err    error
+	// raise is the task's, and raiseErr what kept the ledger from those quorums.
+	raise    *ledger.Quorums
+	raiseErr error
 }
 
 func newCrew(opts Options) *crew {
@@ -41,6 +45,25 @@ func (c *crew) start(ctx context.Context, t task) {
 }
 
 func (c *crew) do(ctx context.Context, t task) result {
+	done := c.mend(ctx, t)
+	if done.raise = t.raise; t.raise != nil {
+		done.raiseErr = c.raise(ctx, t)
+	}
+	return done
+}
+
+func (c *crew) raise(ctx context.Context, t task) error {
+	err := c.ledgers.Raise(ctx, t.ledger, *t.raise, c.pace)
+	if errors.Is(err, ledger.ErrNotClosed) && t.overdue {
+		if _, err := c.ledgers.Recover(ctx, t.ledger); err != nil {
+			return fmt.Errorf("%w: %w", ledger.ErrNotClosed, err)
+		}
+		err = c.ledgers.Raise(ctx, t.ledger, *t.raise, c.pace)
+	}
+	return err
+}
+
+func (c *crew) mend(ctx context.Context, t task) result {
 	var settleErr error
 	if t.settle {
 		settleErr = c.settle(ctx, t.ledger)

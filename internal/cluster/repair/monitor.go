@@ -38,6 +38,23 @@ type Status struct {
 	LostLedgers     []LostLedger `json:"lostLedgers"`
 	// UnreachableBookies names those that hold a lease and did not answer this node.
 	UnreachableBookies []string `json:"unreachableBookies"`
+	// Growing means that the cluster began as a standalone server, and has yet to
+	// have the bookies for its default quorums.
+	Growing bool `json:"growing"`
+	// Replication is nil if none was asked for, or the last was cancelled.
+	Replication *Replication `json:"replication,omitempty"`
+}
+
+// Replication says how far the raising of old ledgers has come.
+type Replication struct {
+	// DefaultQuorums are for topics that have no policy of their own.
+	DefaultQuorums string `json:"defaultQuorums"`
+	Done           bool   `json:"done"`
+	// RemainingLedgers is 0 until the auditor has counted them. Some may be open,
+	// or need more bookies than there are.
+	RemainingLedgers  int64 `json:"remainingLedgers"`
+	OpenLedgers       int64 `json:"openLedgers"`
+	WaitingForBookies int64 `json:"waitingForBookies"`
 }
 
 // LostLedger has entries that no bookie within reach holds.
@@ -45,19 +62,23 @@ type LostLedger struct {
 	ID int64 `json:"id"`
 	// Owner is the key prefix of the partition that it belongs to.
 	Owner string `json:"owner"`
+	// Topic is that partition's name, unless it has been deleted.
+	Topic string `json:"topic"`
 }
 
 // Monitor answers for repair, on any node. It is safe for concurrent use.
 type Monitor struct {
-	store   meta.Store
-	roster  *roster.Roster
-	fleet   Fleet
-	ledgers *ledger.Client
+	store    meta.Store
+	roster   *roster.Roster
+	fleet    Fleet
+	ledgers  *ledger.Client
+	defaults ledger.Quorums
 }
 
-// NewMonitor returns a monitor, which holds nothing that needs releasing.
-func NewMonitor(store meta.Store, members *roster.Roster, fleet Fleet, ledgers *ledger.Client) *Monitor {
-	return &Monitor{store: store, roster: members, fleet: fleet, ledgers: ledgers}
+// NewMonitor returns a monitor, which holds nothing that needs releasing. The
+// defaults are the quorums of topics that have no policy of their own.
+func NewMonitor(store meta.Store, members *roster.Roster, fleet Fleet, ledgers *ledger.Client, defaults ledger.Quorums) *Monitor {
+	return &Monitor{store: store, roster: members, fleet: fleet, ledgers: ledgers, defaults: defaults}
 }
 
 // Status returns the auditor's report, checked against the present.
@@ -70,7 +91,19 @@ func (m *Monitor) Status(ctx context.Context) (Status, error) {
 }
 
 func (m *Monitor) status(ctx context.Context) (Status, error) {
-	// Requests are read first, since they go only once a report covers them.
+	// Growth ends in a wish, a raise leaves a request, and a request goes only once
+	// a report covers it. Reading in that order misses none of them.
+	if err := m.roster.Barrier(ctx); err != nil {
+		return Status{}, err
+	}
+	growing, err := m.roster.Growing()
+	if err != nil {
+		return Status{}, err
+	}
+	wished, err := m.wish(ctx)
+	if err != nil {
+		return Status{}, err
+	}
 	requests, _, err := m.store.List(ctx, ledger.AuditPrefix)
 	if err != nil {
 		return Status{}, err
@@ -87,12 +120,46 @@ func (m *Monitor) status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	s := statusOf(report)
+	s.Growing, s.Replication = growing, replicationOf(wished, report)
 	s.UnreachableBookies = m.probe(ctx, members)
-	s.Current = len(requests) == 0 && len(s.UnreachableBookies) == 0 && bytes.Equal(report.GetFingerprint(), fingerprint(members))
+	s.Current = len(requests) == 0 && len(s.UnreachableBookies) == 0 && bytes.Equal(report.GetFingerprint(), fingerprint(members)) &&
+		(!wished.pending() || report.GetWish() == wished.id)
 	if !s.Current {
 		s.UnderReplicatedLedgers = max(s.UnderReplicatedLedgers, int64(len(requests)), 1)
 	}
 	return s, nil
+}
+
+func (m *Monitor) wish(ctx context.Context) (wish, error) {
+	kv, err := m.store.Get(ctx, wishKey)
+	if err != nil || !kv.Exists() {
+		return wish{}, err
+	}
+	return decodeWish(kv)
+}
+
+func replicationOf(w wish, report *repairpb.Report) *Replication {
+	if w.id == "" {
+		return nil
+	}
+	r := &Replication{DefaultQuorums: w.defaults.String(), Done: w.done}
+	if w.pending() && report.GetWish() == w.id {
+		r.RemainingLedgers, r.OpenLedgers, r.WaitingForBookies = report.GetToRaise(), report.GetToRaiseOpen(), report.GetToRaiseWaitingForBookies()
+	}
+	return r
+}
+
+// Replicate asks the auditor to raise each ledger that has fewer copies than a new
+// one of its topic would get. Status tells how far that has come.
+func (m *Monitor) Replicate(ctx context.Context) error {
+	_, err := m.store.Commit(ctx, meta.Txn{Then: []meta.Op{ReplicateOp(m.defaults)}})
+	return err
+}
+
+// CancelReplication leaves the ledgers that are not yet raised as they are.
+func (m *Monitor) CancelReplication(ctx context.Context) error {
+	_, err := m.store.Commit(ctx, meta.Txn{Then: []meta.Op{meta.Delete(wishKey)}})
+	return err
 }
 
 // report is empty until an auditor has made one.
@@ -118,7 +185,7 @@ func statusOf(report *repairpb.Report) Status {
 		s.Remaining[bookiewire.BookieID(bookie)] = ledgers
 	}
 	for _, lost := range report.GetLost() {
-		s.LostLedgers = append(s.LostLedgers, LostLedger{ID: lost.GetId(), Owner: string(lost.GetOwner())})
+		s.LostLedgers = append(s.LostLedgers, LostLedger{ID: lost.GetId(), Owner: string(lost.GetOwner()), Topic: lost.GetTopic()})
 	}
 	return s
 }
@@ -167,8 +234,12 @@ func (m *Monitor) AcceptLoss(ctx context.Context, ids []int64) ([]LostLedger, er
 func (m *Monitor) accept(ctx context.Context, ids []int64, harmless error) ([]LostLedger, error) {
 	accepted := []LostLedger{}
 	for _, id := range ids {
+		var topic string
 		var lost bool
 		l, err := m.ledgers.Open(ctx, id)
+		if err == nil {
+			topic, err = topicOf(ctx, m.store, l.Owner())
+		}
 		if err == nil {
 			lost, err = m.ledgers.AcceptLoss(ctx, id)
 		}
@@ -176,7 +247,7 @@ func (m *Monitor) accept(ctx context.Context, ids []int64, harmless error) ([]Lo
 			return accepted, err
 		}
 		if lost {
-			accepted = append(accepted, LostLedger{ID: id, Owner: l.Owner()})
+			accepted = append(accepted, LostLedger{ID: id, Owner: l.Owner(), Topic: topic})
 		}
 	}
 	return accepted, nil

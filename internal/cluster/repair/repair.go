@@ -2,7 +2,8 @@
 // not needed, with no operator.
 //
 // One elected auditor compares what bookies hold with what they should, and has
-// its workers restore what is missing. Each bookie sweeps its own disks.
+// its workers restore what is missing. On a recorded wish they also raise old
+// ledgers to the quorums of their topics. Each bookie sweeps its own disks.
 //
 // Invariants:
 //   - Safety never rests on the election. Two auditors waste work, and no more.
@@ -30,6 +31,7 @@ import (
 const (
 	auditorKey = "repair/auditor"
 	reportKey  = "repair/report"
+	wishKey    = "repair/wish"
 )
 
 // Fleet is the part of ledger.Bookies that repair uses.
@@ -55,8 +57,8 @@ type Options struct {
 	// AuditInterval is the time between audits of every ledger. They find only
 	// what no event announced. Default 1 h.
 	AuditInterval time.Duration
-	// OpenLedgerGrace is how long a writer has to move off a departing bookie,
-	// before its ledger is recovered. Default 30 s.
+	// OpenLedgerGrace is how long a writer has to move off a departing bookie, or
+	// to close a ledger that is to be raised, before that is recovered. Default 30 s.
 	OpenLedgerGrace time.Duration
 	// SweepInterval is the time between a bookie's sweeps. Default 10 min.
 	SweepInterval time.Duration

@@ -82,7 +82,7 @@ func inCluster(t *testing.T, bookies int, opts Options, test func(*testing.T, *r
 		must(t, err)
 		r.cluster = id.String()
 		r.broker = r.newProcess(nil)
-		r.monitor = NewMonitor(r.store, r.broker.roster, r.broker.fleet, r.broker.ledgers)
+		r.monitor = NewMonitor(r.store, r.broker.roster, r.broker.fleet, r.broker.ledgers, quorums(3, 3, 2))
 		defer func() {
 			for _, n := range r.nodes {
 				r.kill(n)
@@ -215,9 +215,11 @@ func payload(id, entry int64) []byte {
 	return bytes.Repeat(fmt.Appendf(nil, "%04d:%04d ", id%10000, entry), 100)
 }
 
-func (r *rig) create(q ledger.Quorums) *log {
+func (r *rig) create(q ledger.Quorums) *log { return r.createFor("test", q) }
+
+func (r *rig) createFor(owner string, q ledger.Quorums) *log {
 	r.t.Helper()
-	l, err := r.broker.ledgers.Create(r.ctx, ledger.CreateRequest{Quorums: q, Owner: "test"})
+	l, err := r.broker.ledgers.Create(r.ctx, ledger.CreateRequest{Quorums: q, Owner: owner})
 	must(r.t, err)
 	g := &log{Ledger: l, rig: r, done: make(chan error, 1)}
 	g.loop.Post(func() { g.writer = l.Writer(r.ctx, &g.loop, g) })

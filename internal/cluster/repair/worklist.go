@@ -1,6 +1,7 @@
 package repair
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -18,7 +19,7 @@ const (
 	maxListedLosses = 1000
 )
 
-// worklist holds the ledgers that are not sound, and says when each is due.
+// worklist holds the ledgers that are not sound or are to be raised, and says when each is due.
 type worklist struct {
 	grace time.Duration
 	jobs  map[int64]*job
@@ -28,12 +29,22 @@ type job struct {
 	finding ledger.Finding
 	// unsettledSince is zero unless the finding is Unsettled.
 	unsettledSince time.Time
-	due            time.Time
-	pause          time.Duration
-	running        bool
+	// raise is nil unless the ledger is to get more copies.
+	raise   *raise
+	due     time.Time
+	pause   time.Duration
+	running bool
 	// outdated means that something happened while it ran, which its result
 	// may not show.
 	outdated bool
+}
+
+// raise is the quorums that a ledger is to get, and what has kept it from them.
+type raise struct {
+	to           ledger.Quorums
+	needsBookies bool
+	// openSince is zero unless all that it waits for is its writer.
+	openSince time.Time
 }
 
 // task is one attempt at a job.
@@ -41,6 +52,9 @@ type task struct {
 	ledger int64
 	// settle means that the writer has had its chance, and is to be fenced.
 	settle bool
+	// raise is nil, or the quorums to give it. overdue is settle for that.
+	raise   *ledger.Quorums
+	overdue bool
 }
 
 func newWorklist(grace time.Duration) *worklist {
@@ -61,7 +75,7 @@ func (w *worklist) audited(id int64, f ledger.Finding, now time.Time) (newLoss b
 		if f.Sound() {
 			return false
 		}
-	case f.Sound():
+	case f.Sound() && (j == nil || j.raise == nil):
 		delete(w.jobs, id)
 		return false
 	case j == nil:
@@ -89,7 +103,7 @@ func (w *worklist) finished(id int64, left *ledger.Finding, now time.Time) (newL
 	case j.outdated:
 		j.outdated, j.due = false, now.Add(minRetry)
 		return false
-	case left != nil && left.Sound():
+	case left != nil && left.Sound() && j.raise == nil:
 		delete(w.jobs, id)
 		return false
 	case left != nil:
@@ -97,10 +111,58 @@ func (w *worklist) finished(id int64, left *ledger.Finding, now time.Time) (newL
 	}
 	j.pause = min(max(2*j.pause, minRetry), max(maxRetry, time.Duration(len(w.jobs))*retrySpacing))
 	j.due = now.Add(j.pause)
-	if graceEnds := j.unsettledSince.Add(w.grace); graceEnds.After(now) && graceEnds.Before(j.due) {
-		j.due = graceEnds
+	for _, since := range []time.Time{j.unsettledSince, j.openSince()} {
+		if graceEnds := since.Add(w.grace); graceEnds.After(now) && graceEnds.Before(j.due) {
+			j.due = graceEnds
+		}
 	}
 	return newLoss
+}
+
+func (j *job) openSince() time.Time {
+	if j.raise == nil {
+		return time.Time{}
+	}
+	return j.raise.openSince
+}
+
+// raise has a ledger brought up to some quorums.
+func (w *worklist) raise(id int64, to ledger.Quorums) {
+	if w.jobs[id] == nil {
+		w.jobs[id] = &job{}
+	}
+	j := w.jobs[id]
+	j.raise, j.due = &raise{to: to}, time.Time{}
+}
+
+// raised takes the outcome of a task's raise. It comes before finished.
+func (w *worklist) raised(id int64, to ledger.Quorums, err error, now time.Time) {
+	switch j := w.jobs[id]; {
+	case j.raise == nil || j.raise.to != to: // The wish has changed.
+	case err == nil || errors.Is(err, ledger.ErrNotFound):
+		j.raise = nil
+	case !errors.Is(err, ledger.ErrNotClosed):
+		j.raise = &raise{to: to, needsBookies: errors.Is(err, ledger.ErrNoSpare)}
+	case j.raise.openSince.IsZero():
+		j.raise = &raise{to: to, openSince: now}
+	}
+}
+
+func (w *worklist) raising() bool {
+	for _, j := range w.jobs {
+		if j.raise != nil {
+			return true
+		}
+	}
+	return false
+}
+
+func (w *worklist) forgetRaises() {
+	for id, j := range w.jobs {
+		if j.raise = nil; !j.running && j.finding.Sound() {
+			delete(w.jobs, id)
+		}
+	}
 }
 
 // hasten makes every job due, since what held it up may have changed.
@@ -111,7 +173,7 @@ func (w *worklist) hasten(now time.Time) {
 }
 
 // due returns the jobs that could start, with ledgers that lack copies before
-// those that merely have to move. It also returns when the next falls due, or
+// those that merely have to move or be raised. It also returns when the next falls due, or
 // zero if none will.
 func (w *worklist) due(now time.Time) (ids []int64, next time.Time) {
 	var moves []int64
@@ -141,15 +203,26 @@ func (w *worklist) start(id int64, now time.Time) (task, bool) {
 	}
 	j.running = true
 	f := j.finding
-	return task{ledger: id, settle: f.Unsettled && !f.Endless && (f.Recovering || now.Sub(j.unsettledSince) >= w.grace)}, true
+	t := task{ledger: id, settle: f.Unsettled && !f.Endless && (f.Recovering || now.Sub(j.unsettledSince) >= w.grace)}
+	if r := j.raise; r != nil {
+		t.raise, t.overdue = new(r.to), !r.openSince.IsZero() && !f.Endless && now.Sub(r.openSince) >= w.grace
+	}
+	return t, true
 }
 
 func (w *worklist) report() *repairpb.Report {
 	r := &repairpb.Report{Remaining: map[string]int64{}}
 	for _, id := range slices.Sorted(maps.Keys(w.jobs)) {
-		f := w.jobs[id].finding
-		if f.Short {
+		f, raise := w.jobs[id].finding, w.jobs[id].raise
+		if f.Short || raise != nil {
 			r.UnderReplicated++
+		}
+		if raise != nil {
+			if r.ToRaise++; raise.needsBookies {
+				r.ToRaiseWaitingForBookies++
+			} else if !raise.openSince.IsZero() {
+				r.ToRaiseOpen++
+			}
 		}
 		if f.NeedsSpare {
 			r.WaitingForBookies++

@@ -12,12 +12,13 @@ import (
 	"geminga/internal/storage/roster/rosterpb"
 )
 
-// One prefix holds all three kinds of key, so that one cache sees them change together.
+// One prefix holds all kinds of key, so that one cache sees them change together.
 const (
 	prefix       = "bookies/"
 	linkPrefix   = prefix + "names/"
 	bookiePrefix = prefix + "ids/"
 	livePrefix   = prefix + "live/"
+	growthKey    = prefix + "growing"
 )
 
 func linkKey(node string) string              { return linkPrefix + name.Escape(node) }

@@ -2,7 +2,8 @@
 // they are, and which are running.
 //
 // Invariants:
-//   - A name points to one id, and an id keeps its name for ever.
+//   - A name points to one id, and an id keeps its name for ever, but for
+//     one change when a standalone server becomes a node.
 //   - Every id that its name has left is Superseded or Decommissioned.
 //   - A bookie's lasting record is never removed, and Decommissioned is final.
 //   - Of two nodes that start under one name, at most one gets past Announce

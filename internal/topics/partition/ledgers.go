@@ -85,6 +85,16 @@ func (h *Host) create(ctx context.Context, shelf Shelf, quorums ledger.Quorums, 
 	})
 }
 
+// ParseOwner returns the partition that created a ledger, given the ledger's owner.
+func ParseOwner(owner string) (topicID string, index int, ok bool) {
+	parts := strings.SplitN(owner, "/", 4)
+	if len(parts) < 4 || !strings.HasPrefix(owner, topicPrefix(parts[1])) {
+		return "", 0, false
+	}
+	index, err := strconv.Atoi(parts[2])
+	return parts[1], index, err == nil
+}
+
 // Writer returns a ledger's writer, which runs on the loop until the host stops.
 func (h *Host) Writer(l *ledger.Ledger, listener ledger.Listener) *ledger.Writer {
 	return l.Writer(h.ctx, &h.Loop, listener)

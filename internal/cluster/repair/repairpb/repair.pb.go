@@ -36,9 +36,15 @@ type Report struct {
 	LostCount int64         `protobuf:"varint,6,opt,name=lost_count,json=lostCount,proto3" json:"lost_count,omitempty"`
 	Lost      []*LostLedger `protobuf:"bytes,7,rep,name=lost,proto3" json:"lost,omitempty"`
 	// By bookie id: how many ledgers still name a departing bookie.
-	Remaining     map[string]int64 `protobuf:"bytes,8,rep,name=remaining,proto3" json:"remaining,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Remaining map[string]int64 `protobuf:"bytes,8,rep,name=remaining,proto3" json:"remaining,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The id of the wish that the counts below are for.
+	Wish string `protobuf:"bytes,9,opt,name=wish,proto3" json:"wish,omitempty"`
+	// The ledgers still to be raised, and how many of those are open or need more bookies.
+	ToRaise                  int64 `protobuf:"varint,10,opt,name=to_raise,json=toRaise,proto3" json:"to_raise,omitempty"`
+	ToRaiseOpen              int64 `protobuf:"varint,11,opt,name=to_raise_open,json=toRaiseOpen,proto3" json:"to_raise_open,omitempty"`
+	ToRaiseWaitingForBookies int64 `protobuf:"varint,12,opt,name=to_raise_waiting_for_bookies,json=toRaiseWaitingForBookies,proto3" json:"to_raise_waiting_for_bookies,omitempty"`
+	unknownFields            protoimpl.UnknownFields
+	sizeCache                protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
@@ -127,11 +133,41 @@ func (x *Report) GetRemaining() map[string]int64 {
 	return nil
 }
 
+func (x *Report) GetWish() string {
+	if x != nil {
+		return x.Wish
+	}
+	return ""
+}
+
+func (x *Report) GetToRaise() int64 {
+	if x != nil {
+		return x.ToRaise
+	}
+	return 0
+}
+
+func (x *Report) GetToRaiseOpen() int64 {
+	if x != nil {
+		return x.ToRaiseOpen
+	}
+	return 0
+}
+
+func (x *Report) GetToRaiseWaitingForBookies() int64 {
+	if x != nil {
+		return x.ToRaiseWaitingForBookies
+	}
+	return 0
+}
+
 // LostLedger is a ledger with entries that no bookie within reach holds.
 type LostLedger struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            int64                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Owner         []byte                 `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    int64                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Owner []byte                 `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	// The name of its partition, if that is known.
+	Topic         string `protobuf:"bytes,3,opt,name=topic,proto3" json:"topic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -180,11 +216,97 @@ func (x *LostLedger) GetOwner() []byte {
 	return nil
 }
 
+func (x *LostLedger) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+// Wish asks for every ledger to have as many copies as a new one of its topic would.
+type Wish struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Random for each request.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The quorums of topics that have no policy of their own.
+	EnsembleSize  uint32 `protobuf:"varint,2,opt,name=ensemble_size,json=ensembleSize,proto3" json:"ensemble_size,omitempty"`
+	WriteQuorum   uint32 `protobuf:"varint,3,opt,name=write_quorum,json=writeQuorum,proto3" json:"write_quorum,omitempty"`
+	AckQuorum     uint32 `protobuf:"varint,4,opt,name=ack_quorum,json=ackQuorum,proto3" json:"ack_quorum,omitempty"`
+	Done          bool   `protobuf:"varint,5,opt,name=done,proto3" json:"done,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Wish) Reset() {
+	*x = Wish{}
+	mi := &file_internal_cluster_repair_repairpb_repair_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Wish) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Wish) ProtoMessage() {}
+
+func (x *Wish) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_repair_repairpb_repair_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Wish.ProtoReflect.Descriptor instead.
+func (*Wish) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_repair_repairpb_repair_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Wish) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Wish) GetEnsembleSize() uint32 {
+	if x != nil {
+		return x.EnsembleSize
+	}
+	return 0
+}
+
+func (x *Wish) GetWriteQuorum() uint32 {
+	if x != nil {
+		return x.WriteQuorum
+	}
+	return 0
+}
+
+func (x *Wish) GetAckQuorum() uint32 {
+	if x != nil {
+		return x.AckQuorum
+	}
+	return 0
+}
+
+func (x *Wish) GetDone() bool {
+	if x != nil {
+		return x.Done
+	}
+	return false
+}
+
 var File_internal_cluster_repair_repairpb_repair_proto protoreflect.FileDescriptor
 
 const file_internal_cluster_repair_repairpb_repair_proto_rawDesc = "" +
 	"\n" +
-	"-internal/cluster/repair/repairpb/repair.proto\x12\x0egeminga.repair\"\x90\x03\n" +
+	"-internal/cluster/repair/repairpb/repair.proto\x12\x0egeminga.repair\"\xa3\x04\n" +
 	"\x06Report\x12 \n" +
 	"\vfingerprint\x18\x01 \x01(\fR\vfingerprint\x12\x18\n" +
 	"\aauditor\x18\x02 \x01(\tR\aauditor\x12\x1d\n" +
@@ -195,14 +317,27 @@ const file_internal_cluster_repair_repairpb_repair_proto_rawDesc = "" +
 	"\n" +
 	"lost_count\x18\x06 \x01(\x03R\tlostCount\x12.\n" +
 	"\x04lost\x18\a \x03(\v2\x1a.geminga.repair.LostLedgerR\x04lost\x12C\n" +
-	"\tremaining\x18\b \x03(\v2%.geminga.repair.Report.RemainingEntryR\tremaining\x1a<\n" +
+	"\tremaining\x18\b \x03(\v2%.geminga.repair.Report.RemainingEntryR\tremaining\x12\x12\n" +
+	"\x04wish\x18\t \x01(\tR\x04wish\x12\x19\n" +
+	"\bto_raise\x18\n" +
+	" \x01(\x03R\atoRaise\x12\"\n" +
+	"\rto_raise_open\x18\v \x01(\x03R\vtoRaiseOpen\x12>\n" +
+	"\x1cto_raise_waiting_for_bookies\x18\f \x01(\x03R\x18toRaiseWaitingForBookies\x1a<\n" +
 	"\x0eRemainingEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"2\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"H\n" +
 	"\n" +
 	"LostLedger\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x14\n" +
-	"\x05owner\x18\x02 \x01(\fR\x05ownerB*Z(geminga/internal/cluster/repair/repairpbb\x06proto3"
+	"\x05owner\x18\x02 \x01(\fR\x05owner\x12\x14\n" +
+	"\x05topic\x18\x03 \x01(\tR\x05topic\"\x91\x01\n" +
+	"\x04Wish\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
+	"\rensemble_size\x18\x02 \x01(\rR\fensembleSize\x12!\n" +
+	"\fwrite_quorum\x18\x03 \x01(\rR\vwriteQuorum\x12\x1d\n" +
+	"\n" +
+	"ack_quorum\x18\x04 \x01(\rR\tackQuorum\x12\x12\n" +
+	"\x04done\x18\x05 \x01(\bR\x04doneB*Z(geminga/internal/cluster/repair/repairpbb\x06proto3"
 
 var (
 	file_internal_cluster_repair_repairpb_repair_proto_rawDescOnce sync.Once
@@ -216,15 +351,16 @@ func file_internal_cluster_repair_repairpb_repair_proto_rawDescGZIP() []byte {
 	return file_internal_cluster_repair_repairpb_repair_proto_rawDescData
 }
 
-var file_internal_cluster_repair_repairpb_repair_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_internal_cluster_repair_repairpb_repair_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_internal_cluster_repair_repairpb_repair_proto_goTypes = []any{
 	(*Report)(nil),     // 0: geminga.repair.Report
 	(*LostLedger)(nil), // 1: geminga.repair.LostLedger
-	nil,                // 2: geminga.repair.Report.RemainingEntry
+	(*Wish)(nil),       // 2: geminga.repair.Wish
+	nil,                // 3: geminga.repair.Report.RemainingEntry
 }
 var file_internal_cluster_repair_repairpb_repair_proto_depIdxs = []int32{
 	1, // 0: geminga.repair.Report.lost:type_name -> geminga.repair.LostLedger
-	2, // 1: geminga.repair.Report.remaining:type_name -> geminga.repair.Report.RemainingEntry
+	3, // 1: geminga.repair.Report.remaining:type_name -> geminga.repair.Report.RemainingEntry
 	2, // [2:2] is the sub-list for method output_type
 	2, // [2:2] is the sub-list for method input_type
 	2, // [2:2] is the sub-list for extension type_name
@@ -243,7 +379,7 @@ func file_internal_cluster_repair_repairpb_repair_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_repair_repairpb_repair_proto_rawDesc), len(file_internal_cluster_repair_repairpb_repair_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -305,6 +305,44 @@ func (x *Report) GetDamage() int64 {
 	return 0
 }
 
+// Growth says that the cluster began as a standalone server, and has yet to have
+// the bookies for its default quorums.
+type Growth struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Growth) Reset() {
+	*x = Growth{}
+	mi := &file_internal_storage_roster_rosterpb_roster_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Growth) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Growth) ProtoMessage() {}
+
+func (x *Growth) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_storage_roster_rosterpb_roster_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Growth.ProtoReflect.Descriptor instead.
+func (*Growth) Descriptor() ([]byte, []int) {
+	return file_internal_storage_roster_rosterpb_roster_proto_rawDescGZIP(), []int{3}
+}
+
 var File_internal_storage_roster_rosterpb_roster_proto protoreflect.FileDescriptor
 
 const file_internal_storage_roster_rosterpb_roster_proto_rawDesc = "" +
@@ -329,7 +367,8 @@ const file_internal_storage_roster_rosterpb_roster_proto_rawDesc = "" +
 	"\x16write_bytes_per_second\x18\x06 \x01(\x03R\x13writeBytesPerSecond\x12\x1f\n" +
 	"\vlimbo_below\x18\a \x01(\x03R\n" +
 	"limboBelow\x12\x16\n" +
-	"\x06damage\x18\b \x01(\x03R\x06damage*\x86\x01\n" +
+	"\x06damage\x18\b \x01(\x03R\x06damage\"\b\n" +
+	"\x06Growth*\x86\x01\n" +
 	"\bStanding\x12\x18\n" +
 	"\x14STANDING_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fSTANDING_ACTIVE\x10\x01\x12\x15\n" +
@@ -350,12 +389,13 @@ func file_internal_storage_roster_rosterpb_roster_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_storage_roster_rosterpb_roster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_storage_roster_rosterpb_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_internal_storage_roster_rosterpb_roster_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_internal_storage_roster_rosterpb_roster_proto_goTypes = []any{
 	(Standing)(0),  // 0: geminga.roster.Standing
 	(*Link)(nil),   // 1: geminga.roster.Link
 	(*Bookie)(nil), // 2: geminga.roster.Bookie
 	(*Report)(nil), // 3: geminga.roster.Report
+	(*Growth)(nil), // 4: geminga.roster.Growth
 }
 var file_internal_storage_roster_rosterpb_roster_proto_depIdxs = []int32{
 	0, // 0: geminga.roster.Bookie.standing:type_name -> geminga.roster.Standing
@@ -377,7 +417,7 @@ func file_internal_storage_roster_rosterpb_roster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_storage_roster_rosterpb_roster_proto_rawDesc), len(file_internal_storage_roster_rosterpb_roster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

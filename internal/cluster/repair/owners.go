@@ -1,0 +1,52 @@
+package repair
+
+import (
+	"context"
+	"errors"
+
+	"geminga/internal/base/meta"
+	"geminga/internal/storage/ledger"
+	"geminga/internal/topics/catalog"
+	"geminga/internal/topics/partition"
+	"geminga/internal/topics/policy"
+)
+
+// This file is all that repair knows of topics.
+
+// partitionOf reads a ledger's owner, and reports whether that is a partition.
+func partitionOf(owner string) (topic catalog.ID, index int, ok bool) {
+	text, index, ok := partition.ParseOwner(owner)
+	topic, err := catalog.ParseID(text)
+	return topic, index, ok && err == nil
+}
+
+// topicOf returns the name of the partition that owns a ledger, or "" if it is
+// deleted or cannot be read.
+func topicOf(ctx context.Context, store meta.Store, owner string) (string, error) {
+	id, index, ok := partitionOf(owner)
+	if !ok {
+		return "", nil
+	}
+	switch t, err := catalog.ReadTopic(ctx, store, id); {
+	case err == nil:
+		return t.Name.Partition(index).String(), nil
+	case errors.Is(err, catalog.ErrTopicNotFound) || errors.Is(err, meta.ErrBadRecord):
+		return "", nil
+	default:
+		return "", err
+	}
+}
+
+// quorumsOf returns what a new ledger of an owner would get.
+func quorumsOf(topics *catalog.Catalog, owner string, defaults ledger.Quorums) (ledger.Quorums, error) {
+	id, _, ok := partitionOf(owner)
+	if !ok {
+		return defaults, nil
+	}
+	t, err := topics.CachedTopic(id)
+	if err != nil {
+		return ledger.Quorums{}, err
+	}
+	layers, err := topics.CachedPolicies(t.Scope())
+	return policy.Policies{Quorums: defaults}.With(layers...).Quorums, err
+}
