@@ -24,11 +24,16 @@ const (
 	maxResponseSize = 64 << 20
 )
 
-// adminClient calls a node's routes under ops.Prefix.
+// adminClient calls a node's routes. A path is under ops.Prefix unless it starts with a slash.
 type adminClient struct{ url string }
 
 func (c *adminClient) addFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&c.url, "admin-url", defaultAdminURL, "`URL` of the HTTP port of any node")
+}
+
+// addBrokerFlag is addFlag for a command that only a broker answers.
+func (c *adminClient) addBrokerFlag(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&c.url, "admin-url", defaultAdminURL, "`URL` of the HTTP port of any broker")
 }
 
 // passingError is a failure that asking again may cure.
@@ -66,7 +71,10 @@ func (c *adminClient) open(ctx context.Context, method, path string, body any) (
 			return nil, err
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(c.url, "/")+ops.Prefix+path, bytes.NewReader(payload))
+	if !strings.HasPrefix(path, "/") {
+		path = ops.Prefix + path
+	}
+	request, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(c.url, "/")+path, bytes.NewReader(payload))
 	if err != nil {
 		return nil, err
 	}

@@ -68,9 +68,11 @@ func printLine(cmd *cobra.Command, format string, args ...any) error {
 	return err
 }
 
-func countLedgers[T int | int64](n T) string {
+func countLedgers[T int | int64](n T) string { return count(n, "ledger") }
+
+func count[T int | int64](n T, noun string) string {
 	if n == 1 {
-		return "1 ledger"
+		return "1 " + noun
 	}
-	return fmt.Sprintf("%d ledgers", n)
+	return fmt.Sprintf("%d %ss", n, noun)
 }

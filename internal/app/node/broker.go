@@ -14,6 +14,7 @@ import (
 	"geminga/internal/cluster/directory"
 	"geminga/internal/cluster/usage"
 	"geminga/internal/front/admin"
+	"geminga/internal/front/ops"
 	"geminga/internal/front/pulsar"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/schema"
@@ -32,6 +33,7 @@ type fronts struct {
 // from before that, since it may be given bundles at once.
 func (n *Node) startBroker(ctx context.Context, store meta.Backend, storage storage) error {
 	n.metrics.watchBroker(n.serving.Load)
+	n.metrics.watchCapacity(n.serving.Load, storage.roster, n.opts.Settings.EnsembleSize)
 	f, err := patiently(ctx, n, func() (*fronts, error) { return n.runBroker(ctx, store, storage) })
 	if err != nil {
 		return err
@@ -103,6 +105,16 @@ func (n *Node) stopBroker(ctx context.Context) error {
 		return nil
 	}
 	return err
+}
+
+func (n *Node) localBroker() (ops.Local, error) {
+	switch f := n.serving.Load(); {
+	case f != nil:
+		return ops.Local{Broker: f.broker, Catalog: f.catalog}, nil
+	case n.roles.Has(Broker):
+		return ops.Local{}, n.whyUnready()
+	}
+	return ops.Local{}, ops.ErrNotBroker
 }
 
 func (n *Node) servePulsar(conn net.Conn, alreadyRead []byte) {

@@ -86,7 +86,7 @@ func (n *Node) routeHTTP() http.Handler {
 		case strings.HasPrefix(r.URL.Path, ops.Prefix):
 			running.ops.ServeHTTP(w, r)
 		case !n.roles.Has(Broker):
-			ops.Refuse(w, http.StatusNotImplemented, errors.New("this node is not a broker; ask one that has that role"))
+			ops.Refuse(w, http.StatusNotImplemented, ops.ErrNotBroker)
 		case f == nil:
 			ops.Refuse(w, http.StatusServiceUnavailable, n.whyUnready())
 		default:

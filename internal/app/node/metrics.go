@@ -14,7 +14,7 @@ import (
 const maxScrapes = 4
 
 // metrics is a node's Prometheus registry. No label holds a name that a client
-// chose, so only bookies add series. A series has Pulsar's or BookKeeper's
+// chose, so only nodes add series. A series has Pulsar's or BookKeeper's
 // name where it means the same, and starts with geminga_ if not.
 type metrics struct {
 	registry *prometheus.Registry

@@ -172,6 +172,7 @@ func (n *Node) Start(ctx context.Context) error {
 	}
 	n.running.Store(&running{store: store, ops: ops.New(ops.Options{
 		Store: store, Roster: storage.roster, Repair: storage.monitor, Members: store, Logger: n.log,
+		Local: n.localBroker, EnsembleSize: n.opts.Settings.EnsembleSize,
 		Standalone: n.standalone(), GuardedMetadata: metadataIsGuarded(n.opts.Settings),
 	})})
 	n.stops.addSure(func() { n.running.Store(nil) })

@@ -6,11 +6,14 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"geminga/internal/cluster/balance"
 	"geminga/internal/cluster/repair"
+	"geminga/internal/front/ops"
 	"geminga/internal/storage/bookie"
 	"geminga/internal/storage/bookienet"
 	"geminga/internal/storage/fleet"
 	"geminga/internal/storage/ledger"
+	"geminga/internal/storage/roster"
 	"geminga/internal/topics/topic"
 )
 
@@ -131,8 +134,52 @@ func (m *metrics) watchBroker(serving func() *fronts) {
 			counter("pulsar_broker_out_bytes_total", "Bytes delivered.", t.BytesOut),
 			counter("pulsar_in_messages_total", "Messages published.", t.MessagesIn),
 			counter("pulsar_out_messages_total", "Messages delivered.", t.MessagesOut),
+			gauge("geminga_broker_bundles", "Bundles that this broker owns.", t.Bundles),
+			flag("geminga_broker_leader", "1 while this broker is the leader.", t.Leader),
+			counter("geminga_bundle_moves_total", "Bundles that this broker has moved as the leader.", t.Moves),
+			counter("geminga_bundle_splits_total", "Bundles that this broker has split.", t.Splits),
 		)
 	})
+}
+
+// watchCapacity shows nothing unless the broker leads, so that a cluster has one
+// set of these series.
+func (m *metrics) watchCapacity(serving func() *fronts, bookies *roster.Roster, ensembleSize int) {
+	m.watch(func() []sample {
+		f := serving()
+		if f == nil {
+			return nil
+		}
+		plan, leads := f.broker.LastPlan()
+		if !leads {
+			return nil
+		}
+		samples := adviceSamples(Broker, plan.Advice)
+		if members, err := bookies.Members(); err == nil {
+			samples = append(samples, adviceSamples(Bookie, ops.AdviseBookies(members, ensembleSize))...)
+		}
+		return samples
+	})
+}
+
+func adviceSamples(role Roles, a balance.Advice) []sample {
+	samples := []sample{
+		gauge("geminga_capacity_current_nodes", "Nodes of a role that are staying.", a.Current),
+		gauge("geminga_capacity_needed_nodes", "Nodes of a role that the load calls for.", a.Needed),
+		gauge("geminga_capacity_overloaded_nodes", "Nodes of a role that are overloaded.", len(a.Overloaded)),
+		gauge("geminga_capacity_idle_nodes", "Nodes of a role that are idle.", len(a.Idle)),
+	}
+	for i := range samples {
+		samples[i].labels = prometheus.Labels{"role": role.String()}
+	}
+	for state, findings := range map[string][]balance.Finding{"overloaded": a.Overloaded, "idle": a.Idle} {
+		for _, f := range findings {
+			s := gauge("geminga_capacity_finding", "1 for each node that is overloaded or idle.", 1)
+			s.labels = prometheus.Labels{"role": role.String(), "name": f.Name, "state": state}
+			samples = append(samples, s)
+		}
+	}
+	return samples
 }
 
 func sumTopics(loaded []*topic.Topic) []sample {

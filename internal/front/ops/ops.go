@@ -1,5 +1,6 @@
 // Package ops serves geminga's own routes, with which an operator watches and
-// changes a cluster's storage and metadata members. Any node answers them.
+// changes a cluster. Any node answers those of storage and metadata members, and
+// any broker those of brokers, bundles and policies.
 //
 // Invariants:
 //   - A request changes only what is recorded in the metadata store, so nothing
@@ -22,9 +23,13 @@ import (
 
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/etcdstore"
+	"geminga/internal/base/name"
 	"geminga/internal/base/wire/bookiewire"
+	"geminga/internal/cluster/directory"
+	"geminga/internal/cluster/peer"
 	"geminga/internal/storage/ledger"
 	"geminga/internal/storage/roster"
+	"geminga/internal/topics/catalog"
 )
 
 // Prefix starts the path of every route.
@@ -38,14 +43,27 @@ const (
 	maxBodySize = 1 << 20
 )
 
-// Options configures a Server. Those up to Logger are required.
+// ErrNotBroker means that a request needs a role that this node lacks.
+var ErrNotBroker = errors.New("this node is not a broker; ask one that has that role")
+
+// Local is the broker of this node, through which the others are reached.
+type Local struct {
+	Broker  Brokers
+	Catalog Catalog
+}
+
+// Options configures a Server. Those up to EnsembleSize are required.
 type Options struct {
 	Store   meta.Store
 	Roster  Roster
 	Repair  Repair
 	Members Members
 	Logger  *slog.Logger
-	// Standalone says that the only bookie there will ever be is this node's.
+	// Local returns the node's broker, ErrNotBroker, or why it is not running.
+	Local func() (Local, error)
+	// EnsembleSize is the fewest bookies that the cluster can do with.
+	EnsembleSize int
+	// Standalone says that there is no bookie or broker but this node's.
 	Standalone bool
 	// GuardedMetadata says that etcd asks for credentials. The routes that would
 	// lend this node's to anyone then answer only on loopback.
@@ -76,6 +94,17 @@ func New(opts Options) *Server {
 	s.route("DELETE", "bookies/{name}/decommission", s.cancelDecommission)
 	s.route("GET", "meta/members", s.listMembers)
 	s.route("DELETE", "meta/members/{name}", s.removeMember)
+	s.brokerRoute("GET", "brokers", listBrokers)
+	s.brokerRoute("PUT", "brokers/{name}/cordon", s.setStanding(directory.Cordoned))
+	s.brokerRoute("DELETE", "brokers/{name}/cordon", s.setStanding(directory.InService))
+	s.brokerRoute("PUT", "brokers/{name}/drain", s.setStanding(directory.Draining))
+	s.brokerRoute("GET", "brokers/{name}/drain", drainStatus)
+	s.brokerRoute("GET", "bundles/{tenant}/{namespace}", listBundles)
+	s.brokerRoute("GET", "balance/plan", plan)
+	s.brokerRoute("GET", "capacity", s.capacity)
+	s.brokerRoute("GET", "policies/lock", policyLock)
+	s.brokerRoute("PUT", "policies/lock", lockPolicies(true))
+	s.brokerRoute("DELETE", "policies/lock", lockPolicies(false))
 	s.mux.HandleFunc("GET "+Prefix+"meta/snapshot", s.streamSnapshot)
 	s.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		s.refuse(w, r, fail(http.StatusNotImplemented, "%.20s %.200s is not supported by geminga", r.Method, r.URL.EscapedPath()))
@@ -115,6 +144,22 @@ func (s *Server) route(method, path string, handle func(context.Context, *http.R
 			return
 		}
 		respond(w, http.StatusOK, result)
+	})
+}
+
+type brokerHandler func(context.Context, Local, *http.Request) (any, error)
+
+// brokerRoute adds a route that only a broker answers.
+func (s *Server) brokerRoute(method, path string, handle brokerHandler) {
+	s.route(method, path, func(ctx context.Context, r *http.Request) (any, error) {
+		switch local, err := s.opts.Local(); {
+		case errors.Is(err, ErrNotBroker):
+			return nil, fail(http.StatusNotImplemented, "%v", err)
+		case err != nil:
+			return nil, fail(http.StatusServiceUnavailable, "%v", err)
+		default:
+			return handle(ctx, local, r)
+		}
 	})
 }
 
@@ -170,6 +215,11 @@ var statuses = []struct {
 	cause  error
 	status int
 }{
+	{name.ErrInvalid, http.StatusBadRequest},
+	{catalog.ErrNamespaceNotFound, http.StatusNotFound},
+	{directory.ErrUnknownBroker, http.StatusNotFound},
+	{peer.ErrNotLeader, http.StatusServiceUnavailable},
+	{peer.ErrUnreachable, http.StatusServiceUnavailable},
 	{roster.ErrInvalid, http.StatusBadRequest},
 	{roster.ErrUnknown, http.StatusNotFound},
 	{roster.ErrRefused, http.StatusConflict},

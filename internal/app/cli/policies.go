@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"net/http"
+
+	"github.com/spf13/cobra"
+
+	"geminga/internal/front/ops"
+)
+
+func newPoliciesCommand() *cobra.Command {
+	return newGroupCommand("policies", "Make tenants, namespaces, bundles and policies read-only, or undo that",
+		newLockCommand("lock", "Refuse every change of tenants, namespaces and policies, and every split", http.MethodPut),
+		newLockCommand("unlock", "Allow those changes again", http.MethodDelete),
+		newLockCommand("status", "Say whether policies are locked", http.MethodGet))
+}
+
+func newLockCommand(use, short, method string) *cobra.Command {
+	var client adminClient
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use: use, Short: short, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			lock := ops.PolicyLock{Locked: method == http.MethodPut}
+			var answer any
+			if method == http.MethodGet {
+				answer = &lock
+			}
+			switch err := client.call(cmd.Context(), method, "policies/lock", nil, answer); {
+			case err != nil:
+				return err
+			case asJSON:
+				return printJSON(cmd.OutOrStdout(), lock)
+			case lock.Locked:
+				return printLine(cmd, "Policies are locked: tenants, namespaces, bundles and policies are read-only.")
+			}
+			return printLine(cmd, "Policies are unlocked.")
+		},
+	}
+	client.addBrokerFlag(cmd)
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
