@@ -79,6 +79,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newStandaloneCommand(),
 		newServerCommand(),
+		newDevClusterCommand(),
 		newProduceCommand(),
 		newConsumeCommand(),
 		newPerfCommand(),
