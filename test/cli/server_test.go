@@ -78,7 +78,7 @@ func TestServerRefusesWhatCannotWork(t *testing.T) {
 func TestDirectoryKeepsItsKindAndName(t *testing.T) {
 	crashedServer(t, func(standalone string) {
 		untouched(t, standalone, func() {
-			refusesServer(t, serverArgs("meta,bookie,broker", "--data-dir", standalone), "geminga standalone", standalone)
+			refusesServer(t, serverArgs("meta,broker", "--data-dir", standalone), "geminga standalone", standalone)
 		})
 		dir := t.TempDir()
 		n := startNode(t, "meta", "--data-dir", dir, "--name", "first").ready().stop()
@@ -212,7 +212,7 @@ func TestLossIsAcceptedOnlyWithYes(t *testing.T) {
 	must(t, os.RemoveAll(only.stop().says["Data"]))
 	only.restart().ready()
 
-	const table = `^LEDGER +OWNER\n\d+ +\S+\n$`
+	const table = `^LEDGER +TOPIC +OWNER\n\d+ +persistent://public/default/topic +\S+\n$`
 	hub.answers("/admin/v2/geminga/repair", http.StatusOK, `"lostLedgerCount":1,`)
 	hub.admin("bookies", "accept-loss").fails("nothing was given up").shows(table)
 	hub.admin("bookies", "accept-loss", "--yes", "999999").fails("does not list ledger 999999")

@@ -15,8 +15,8 @@ import (
 )
 
 func newBookiesCommand() *cobra.Command {
-	return newGroupCommand("bookies", "List and decommission bookies, and accept a loss",
-		newBookiesListCommand(), newDecommissionCommand(), newAcceptLossCommand())
+	return newGroupCommand("bookies", "List and decommission bookies, give old ledgers more copies, and accept a loss",
+		newBookiesListCommand(), newDecommissionCommand(), newReplicateCommand(), newAcceptLossCommand())
 }
 
 func newBookiesListCommand() *cobra.Command {
@@ -76,6 +76,12 @@ func describeRepair(s repair.Status) string {
 		notes = append(notes, "every ledger has all its copies")
 	default:
 		notes = append(notes, countLedgers(s.UnderReplicatedLedgers)+" with too few copies")
+	}
+	if s.Growing {
+		notes = append(notes, "new ledgers get less than the default quorums until more bookies join")
+	}
+	if s.Replication != nil && !s.Replication.Done {
+		notes = append(notes, describeReplication(s))
 	}
 	if len(s.UnreachableBookies) > 0 {
 		notes = append(notes, "no answer from "+printable(strings.Join(s.UnreachableBookies, ", ")))
@@ -169,9 +175,9 @@ func printLost(cmd *cobra.Command, lost []repair.LostLedger, asJSON bool) error 
 	if len(lost) == 0 {
 		return nil
 	}
-	rows := [][]string{{"LEDGER", "OWNER"}}
+	rows := [][]string{{"LEDGER", "TOPIC", "OWNER"}}
 	for _, l := range lost {
-		rows = append(rows, []string{strconv.FormatInt(l.ID, 10), l.Owner})
+		rows = append(rows, []string{strconv.FormatInt(l.ID, 10), l.Topic, l.Owner})
 	}
 	return printTable(cmd.OutOrStdout(), rows)
 }

@@ -22,7 +22,7 @@ import (
 
 func newMetaCommand() *cobra.Command {
 	return newGroupCommand("meta", "List and remove members of the metadata store, save it, and recover it",
-		newMembersCommand(), newRemoveMemberCommand(), newSnapshotCommand(), newRecoverCommand())
+		newMembersCommand(), newRemoveMemberCommand(), newSnapshotCommand(), newRecoverCommand(), newRestoredCommand())
 }
 
 func newMembersCommand() *cobra.Command {

@@ -40,6 +40,7 @@ func (n *Node) startBroker(ctx context.Context, store meta.Backend, storage stor
 	}
 	n.serving.Store(f)
 	n.stops.push(n.stopBroker)
+	n.followGrowth(ctx, store, storage.roster, f.broker)
 	n.warnIfOutOfReach(storage.roster)
 	_, err = patiently(ctx, n, func() (any, error) { return nil, f.broker.Join(ctx) })
 	return err

@@ -25,6 +25,8 @@ const (
 	// nodePrefix starts the second line, which names a node of a cluster.
 	// Standalone has none.
 	nodePrefix = "node "
+	// growingLine follows it while the metadata may still be standalone's.
+	growingLine = "was standalone"
 	// anyNode is the name of a tool that works on any node's directory. In one
 	// that it created, it gives way to the name of the first node to start.
 	anyNode = "*"
@@ -78,6 +80,15 @@ type occupant struct {
 	insists bool
 	// founds says that with no metadata here, a new cluster would be founded.
 	founds bool
+	// obstacle is why it could not take over a standalone server's directory.
+	obstacle error
+}
+
+// format is what the format file says.
+type format struct {
+	// owner is empty for standalone.
+	owner   string
+	growing bool
 }
 
 // open locks the directory, creating it if need be, and returns the name of its
@@ -89,8 +100,8 @@ func (d dataDir) open(t occupant) (name string, release func() error, err error)
 	if t.founds {
 		if err := d.checkMetadataNotLost(); err != nil {
 			// A directory of another kind of node is the better explanation.
-			if owner, readErr := d.owner(); readErr == nil {
-				err = cmp.Or(d.admit(t, owner), err)
+			if f, readErr := d.format(); readErr == nil {
+				err = cmp.Or(d.admit(t, f), err)
 			}
 			return "", nil, err
 		}
@@ -141,15 +152,16 @@ func (d dataDir) lock() (io.Closer, error) {
 	return lock, nil
 }
 
-// admit refuses a occupant that is not the directory's owner.
-func (d dataDir) admit(t occupant, owner string) error {
-	switch {
+// admit refuses an occupant that is not the directory's owner, or its successor.
+func (d dataDir) admit(t occupant, f format) error {
+	switch owner := f.owner; {
 	case owner == anyNode || t.name == anyNode:
-	case owner == "" && t.name != "":
-		return fmt.Errorf("the data directory %q is that of geminga standalone, which cannot become part of a cluster; choose another with --data-dir", d.path)
+	case (owner == "" || f.growing) && t.obstacle != nil:
+		return fmt.Errorf("the data directory %q is that of geminga standalone, and cannot become this node's: %w", d.path, t.obstacle)
 	case owner != "" && t.name == "":
-		return fmt.Errorf("the data directory %q is that of node %s of a cluster; run it with geminga server, or choose another with --data-dir", d.path, owner)
-	case t.insists && owner != t.name:
+		return fmt.Errorf("the data directory %q is that of node %s of a cluster, whose other nodes may hold its messages and metadata; "+
+			"run it with geminga server, or choose another with --data-dir", d.path, owner)
+	case t.insists && owner != "" && owner != t.name:
 		return fmt.Errorf("the data directory %q is that of node %s, not %s; correct --name, or choose another with --data-dir", d.path, owner, t.name)
 	}
 	return nil
@@ -198,11 +210,17 @@ func (d dataDir) checkOrFormat(t occupant) (owner string, err error) {
 		return "", d.unusable(err)
 	}
 	if slices.Contains(names, formatFile) {
-		if owner, err = d.owner(); err != nil {
-			return "", err
+		f, err := d.format()
+		if err == nil {
+			err = d.admit(t, f)
 		}
-		if owner != anyNode {
-			return owner, d.admit(t, owner)
+		switch {
+		case err != nil:
+			return "", err
+		case f.owner == "" && t.name != "" && t.name != anyNode:
+			return t.name, d.writeFormat(format{owner: t.name, growing: true})
+		case f.owner != anyNode:
+			return f.owner, nil
 		}
 		names = nil
 	}
@@ -214,31 +232,29 @@ func (d dataDir) checkOrFormat(t occupant) (owner string, err error) {
 				d.path, name, formatFile)
 		}
 	}
-	if err := d.writeFormat(t.name); err != nil {
-		return "", d.unusable(err)
-	}
-	return t.name, nil
+	return t.name, d.writeFormat(format{owner: t.name})
 }
 
-// owner checks the format file, and returns the name that it holds.
-func (d dataDir) owner() (string, error) {
+// format reads and checks the format file.
+func (d dataDir) format() (format, error) {
 	text, err := d.readFormat()
 	if err != nil {
-		return "", d.unusable(err)
+		return format{}, d.unusable(err)
 	}
 	first, rest, _ := strings.Cut(text, "\n")
 	digits, ours := strings.CutPrefix(strings.TrimSpace(first), formatPrefix)
 	version, err := strconv.Atoi(digits)
 	if ours && version > formatVersion {
-		return "", fmt.Errorf("the data directory %q has format %d, and this geminga reads format %d; run a newer geminga",
+		return format{}, fmt.Errorf("the data directory %q has format %d, and this geminga reads format %d; run a newer geminga",
 			d.path, version, formatVersion)
 	}
-	name, named := strings.CutPrefix(strings.TrimSpace(rest), nodePrefix)
+	rest, growing := strings.CutSuffix(strings.TrimSpace(rest), "\n"+growingLine)
+	name, named := strings.CutPrefix(rest, nodePrefix)
 	if !ours || err != nil || version < 1 || name != "" && (!named || name != anyNode && !namePattern.MatchString(name)) {
-		return "", fmt.Errorf("%q is not a geminga data directory, or its %s file is damaged; restore the file, or choose another with --data-dir",
+		return format{}, fmt.Errorf("%q is not a geminga data directory, or its %s file is damaged; restore the file, or choose another with --data-dir",
 			d.path, formatFile)
 	}
-	return name, nil
+	return format{name, growing}, nil
 }
 
 // readFormat opens the format file for writing, which finds a read-only
@@ -252,11 +268,21 @@ func (d dataDir) readFormat() (string, error) {
 	return string(text), errors.Join(err, f.Close())
 }
 
-func (d dataDir) writeFormat(name string) error {
+func (d dataDir) writeFormat(f format) error {
 	text := fmt.Appendf(nil, "%s%d\n", formatPrefix, formatVersion)
-	if name != "" {
-		text = fmt.Appendf(text, "%s%s\n", nodePrefix, name)
+	if f.owner != "" {
+		text = fmt.Appendf(text, "%s%s\n", nodePrefix, f.owner)
 	}
+	if f.growing {
+		text = fmt.Appendln(text, growingLine)
+	}
+	if err := d.replaceFormat(text); err != nil {
+		return d.unusable(err)
+	}
+	return nil
+}
+
+func (d dataDir) replaceFormat(text []byte) error {
 	temp := d.join(formatTempFile)
 	if err := d.fs.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -1,11 +1,14 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
+	"time"
 
 	"geminga/internal/base/config"
 	"geminga/internal/base/meta"
@@ -13,6 +16,9 @@ import (
 	"geminga/internal/base/vfs"
 	"geminga/internal/storage/ledger"
 )
+
+// toolTimeout bounds a command's wait for etcd, which a node would wait for without end.
+const toolTimeout = 30 * time.Second
 
 var errAwaitingMetadata = errors.New("waiting for the metadata store; this node's log says why")
 
@@ -36,15 +42,18 @@ func (n *Node) startMetadata(ctx context.Context) (MetadataStore, error) {
 	if n.roles.Has(Meta) {
 		return n.startMember(ctx)
 	}
-	s := n.opts.Settings
-	remote, err := etcdstore.Dial(ctx, etcdstore.DialOptions{
-		URL: n.metadataURL, TLS: metadataTLS(s), User: s.MetadataUser, Password: string(s.MetadataPassword), Logger: n.log,
-	})
+	remote, err := dialMetadata(ctx, n.metadataURL, n.opts.Settings, n.log)
 	if err != nil {
 		return nil, err
 	}
 	n.stops.add(remote.Close)
 	return remote, nil
+}
+
+func dialMetadata(ctx context.Context, url etcdstore.URL, s config.Settings, log *slog.Logger) (*etcdstore.Remote, error) {
+	return etcdstore.Dial(ctx, etcdstore.DialOptions{
+		URL: url, TLS: metadataTLS(s), User: s.MetadataUser, Password: string(s.MetadataPassword), Logger: log,
+	})
 }
 
 func (n *Node) startMember(ctx context.Context) (MetadataStore, error) {
@@ -96,4 +105,32 @@ func RecoverMetadata(ctx context.Context, path, snapshot string, s config.Settin
 	}
 	defer func() { err = errors.Join(err, release()) }()
 	return etcdstore.Recover(ctx, etcdstore.RecoverOptions{Dir: dir.join(metaDir), Snapshot: snapshot, TLS: metadataTLS(s), Logger: log})
+}
+
+// MarkRestored does for an etcd that was restored with its own tools what the
+// first start does after RecoverMetadata.
+func MarkRestored(ctx context.Context, s config.Settings, log *slog.Logger) (err error) {
+	if s.MetadataURL == "" {
+		return errors.New("name the restored etcd with --metadata-url etcd://HOST:PORT, and the cluster's prefix if it has one")
+	}
+	url, err := etcdstore.ParseURL(s.MetadataURL)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, toolTimeout)
+	defer cancel()
+	store, err := dialMetadata(ctx, url, s, log)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+	cluster, err := store.Get(ctx, meta.ClusterKey)
+	if err != nil {
+		return err
+	}
+	if !cluster.Exists() {
+		return fmt.Errorf("that etcd has no cluster under %s; check the prefix in --metadata-url, and that the restore has been done",
+			cmp.Or(url.Prefix, etcdstore.DefaultPrefix))
+	}
+	return ledger.AfterRestore(ctx, store)
 }

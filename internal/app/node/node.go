@@ -141,6 +141,7 @@ func (n *Node) openDataDir() (err error) {
 	if c != nil {
 		who.name, who.insists = cmp.Or(c.Name, defaultName(s, n.dir.path)), c.Name != ""
 		who.founds = who.founds && c.Peers == "" && c.Join == ""
+		who.obstacle = n.growthObstacle()
 		if c.Peers != "" {
 			listed, err := nameAmongPeers(*c, s)
 			if err != nil && !n.dir.hasMetadata() { // A member with data has no need of the list.

@@ -74,8 +74,16 @@ func (n *Node) startStorage(ctx context.Context, store meta.Backend) (storage, e
 // startBookie lets nobody use the bookie until the cluster knows its identity,
 // and calls it live only once it answers.
 func (n *Node) startBookie(ctx context.Context, store meta.Backend, cluster meta.ClusterID) (*bookie.Bookie, error) {
+	dir, err := n.dir.format()
+	if err == nil && dir.growing {
+		err = n.succeedStandalone(ctx, store)
+	}
+	if err != nil {
+		return nil, err
+	}
 	var announcer atomic.Pointer[roster.Announcer]
-	b, err := n.openBookie(ctx, store, cluster, func() { announcer.Load().Poke() })
+	// Standalone has no other copy, so a missing disk must stop its start, and its successor's.
+	b, err := n.openBookie(ctx, store, cluster, !n.standalone() && !dir.growing, func() { announcer.Load().Poke() })
 	if err != nil {
 		return nil, err
 	}
@@ -85,6 +93,11 @@ func (n *Node) startBookie(ctx context.Context, store meta.Backend, cluster meta
 	reg := roster.Registration{Name: n.name, ID: b.ID(), Cookie: b.Cookie(), Address: n.addresses.Bookie, Rack: n.opts.Settings.Rack}
 	if _, err := patiently(ctx, n, func() (any, error) { return nil, roster.Register(ctx, store, reg) }); err != nil {
 		return nil, err
+	}
+	if dir.growing {
+		if err := n.dir.writeFormat(format{owner: n.name}); err != nil {
+			return nil, err
+		}
 	}
 	if n.listeners.bookie != nil {
 		server := bookienet.NewServer(bookienet.ServerOptions{
@@ -115,7 +128,7 @@ func (n *Node) startBookie(ctx context.Context, store meta.Backend, cluster meta
 	return b, nil
 }
 
-func (n *Node) openBookie(ctx context.Context, store meta.Store, cluster meta.ClusterID, onChange func()) (*bookie.Bookie, error) {
+func (n *Node) openBookie(ctx context.Context, store meta.Store, cluster meta.ClusterID, rejoin bool, onChange func()) (*bookie.Bookie, error) {
 	known, err := patiently(ctx, n, func() (roster.Registration, error) {
 		known, _, err := roster.Lookup(ctx, store, n.name)
 		return known, err
@@ -130,8 +143,7 @@ func (n *Node) openBookie(ctx context.Context, store meta.Store, cluster meta.Cl
 		LedgerIDBound: func() (int64, error) {
 			return patiently(ctx, n, func() (int64, error) { return ledger.IDBound(ctx, store) })
 		},
-		// Standalone has no other copy, so a missing disk must stop its start.
-		Rejoin: !n.standalone(),
+		Rejoin: rejoin,
 
 		FS: n.opts.FS, OpenIndex: n.opts.OpenIndex, Logger: n.log,
 		OnFailure: func(err error) { n.fail(fmt.Errorf("the bookie failed: %w", err)) },

@@ -87,6 +87,7 @@ type Broker struct {
 	candidate   *leader.Candidate
 	presence    atomic.Pointer[directory.Presence] // Nil until Join.
 	report      atomic.Pointer[peer.LoadReport]    // The latest, if any.
+	quorums     atomic.Pointer[ledger.Quorums]     // Nil until SetDefaultQuorums.
 	released    releases
 	splits      atomic.Int64
 

@@ -17,7 +17,7 @@ const policyPassPause = 100 * time.Millisecond
 
 // Policies returns what is in force under layers of overrides.
 func (b *Broker) Policies(layers catalog.Layers) policy.Policies {
-	return b.opts.Policies.With(layers...)
+	return b.defaults().With(layers...)
 }
 
 // SetPolicy is the catalog's, and returns once the change is in force on this

@@ -88,6 +88,8 @@ func New(opts Options) *Server {
 	}
 	s.route("GET", "repair", s.repairStatus)
 	s.route("POST", "repair/accept-loss", s.acceptLoss)
+	s.route("PUT", "repair/replicate", s.startReplication)
+	s.route("DELETE", "repair/replicate", s.cancelReplication)
 	s.route("GET", "bookies", s.listBookies)
 	s.route("GET", "bookies/{name}/decommission", s.decommissionStatus)
 	s.route("PUT", "bookies/{name}/decommission", s.startDecommission)

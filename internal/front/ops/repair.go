@@ -12,6 +12,8 @@ import (
 type Repair interface {
 	Status(ctx context.Context) (repair.Status, error)
 	AcceptLoss(ctx context.Context, ids []int64) ([]repair.LostLedger, error)
+	Replicate(ctx context.Context) error
+	CancelReplication(ctx context.Context) error
 }
 
 // AcceptLoss is the body of a request to give up what ledgers have lost.
@@ -39,7 +41,7 @@ func (s *Server) acceptLoss(ctx context.Context, r *http.Request) (any, error) {
 	}
 	accepted, err := s.opts.Repair.AcceptLoss(ctx, request.Ledgers)
 	for _, lost := range accepted {
-		s.opts.Logger.Warn("the loss of entries was accepted", "ledger", lost.ID, "owner", lost.Owner, "client", r.RemoteAddr)
+		s.opts.Logger.Warn("the loss of entries was accepted", "ledger", lost.ID, "topic", lost.Topic, "owner", lost.Owner, "client", r.RemoteAddr)
 	}
 	if err != nil && len(accepted) > 0 {
 		err = fmt.Errorf("accepted the loss in %d of the ledgers, and then: %w", len(accepted), err)

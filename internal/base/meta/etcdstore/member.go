@@ -26,7 +26,9 @@ const (
 // takeSeat returns once a running member is a voter that is in touch with a quorum.
 func (e *Embedded) takeSeat(ctx context.Context) error {
 	server := e.etcd.Server
-	if self := selfIn(server); self != nil && !e.hasAddress(self) && !isSoleVoter(server) {
+	self := selfIn(server)
+	moved := self != nil && !e.hasAddress(self)
+	if moved && !isSoleVoter(server) {
 		return fmt.Errorf("its cluster knows this member as %s, and it is now %s; start it with its former address and TLS settings, "+
 			"or remove it with geminga meta remove and join it with an empty directory",
 			strings.Join(self.PeerURLs, ","), &e.seat.peerURL)
@@ -34,9 +36,20 @@ func (e *Embedded) takeSeat(ctx context.Context) error {
 	if err := e.checkLineage(ctx); err != nil {
 		return err
 	}
+	// A node that joins must not be given a former address. A sole voter needs
+	// nobody to record its new one, so it does that first.
+	if moved {
+		if err := e.awaitQuorum(ctx); err != nil {
+			return err
+		}
+	}
 	if err := e.ports.admitClients(server); err != nil {
 		return err
 	}
+	return e.awaitQuorum(ctx)
+}
+
+func (e *Embedded) awaitQuorum(ctx context.Context) error {
 	wait := newWait(e.log, "waiting for a quorum of the metadata cluster")
 	for checked := time.Now(); ; {
 		reason := e.advance(ctx)
@@ -112,7 +125,12 @@ func (e *Embedded) checkLineage(ctx context.Context) error {
 	if err != nil {
 		return nil // The member is stopping, which others notice.
 	}
-	others := slices.DeleteFunc(own.Peers, func(address string) bool { return address == e.seat.peerURL.Host })
+	// Its own former address may be anyone's by now.
+	ours := []string{e.seat.peerURL.Host}
+	if self := selfIn(e.etcd.Server); self != nil {
+		ours = union(ours, addressesOf(self.PeerURLs))
+	}
+	others := slices.DeleteFunc(own.Peers, func(address string) bool { return slices.Contains(ours, address) })
 	for _, rep := range e.seat.dialer.askPeers(ctx, others) {
 		if rep.supersedes(own) {
 			return e.removedError("the cluster was recovered on " + rep.Name + ", without it")
