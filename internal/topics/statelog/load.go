@@ -104,6 +104,9 @@ func (r *replay) ledger(ctx context.Context, host *partition.Host, id int64) err
 		}
 		next += int64(len(entries))
 	}
+	if recovered.EndForced() { // It may have had more entries.
+		r.forget(host, id)
+	}
 	return nil
 }
 

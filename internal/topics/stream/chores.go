@@ -118,10 +118,15 @@ func (s *Stream) dropTrimmed() {
 		ids[i] = g.ledger.ID()
 	}
 	last := batch[len(batch)-1]
-	origin := meta.Put(s.host.Claim.Key(originKey), meta.Encode(&streampb.Origin{Mark: last.end.record(), Ledger: last.ledger.ID()}))
+	origin := s.originAt(last.end, last.ledger.ID())
 	s.chore(func(ctx context.Context) error {
 		return s.host.DropLedgers(ctx, partition.Segments, ids, origin)
 	}, func() {
 		s.trimmed = slices.Delete(s.trimmed, 0, len(ids))
 	})
+}
+
+// originAt records where the log starts, and the last ledger before that.
+func (s *Stream) originAt(start mark, lastLedger int64) meta.Op {
+	return meta.Put(s.host.Claim.Key(originKey), meta.Encode(&streampb.Origin{Mark: start.record(), Ledger: lastLedger}))
 }

@@ -66,8 +66,8 @@ func (s *Stream) loadSegment(ctx context.Context, kv meta.KV) error {
 
 // Reconcile ends the load. Saved state names entries below reach, by ordinals
 // that no other entry may take, or it would pass for acknowledged.
-func (s *Stream) Reconcile(reach int64) error {
-	if err := s.standInForLost(reach); err != nil {
+func (s *Stream) Reconcile(ctx context.Context, reach int64) error {
+	if err := s.standInForLost(ctx, reach); err != nil {
 		return err
 	}
 	s.dropEmpty()
@@ -115,7 +115,6 @@ func (g *segment) measure(ctx context.Context) error {
 	}
 	if id < end.LastEntry {
 		g.extendOverLost(end.LastEntry - id)
-		g.cutShort = true
 	}
 	return nil
 }

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"geminga/internal/base/entry"
 	"geminga/internal/base/meta"
 	"geminga/internal/storage/ledger"
+	"geminga/internal/topics/partition"
 )
 
 // LossError says that the entries from First up to End have no copy left, and
@@ -88,8 +88,8 @@ func (g *segment) extendOverLost(entries int64) {
 	g.lastBatchSize = 0
 }
 
-// checkJoin finds out whether entries are missing between two recovered
-// segments. Damage leaves that open, which is taken for yes.
+// checkJoin finds out whether one recovered segment follows another with no entry
+// missing. Damage leaves that open, which is taken for no.
 func checkJoin(ctx context.Context, before, g *segment) error {
 	if g.entries() == 0 {
 		return nil
@@ -98,28 +98,65 @@ func checkJoin(ctx context.Context, before, g *segment) error {
 	if err != nil && !errors.Is(err, ledger.ErrDamaged) {
 		return err
 	}
-	before.cutShort = before.cutShort || first == nil || first.Index() != before.end.index
+	before.continued = first != nil && first.Index() == before.end.index
 	return nil
 }
 
-// standInForLost deals with a ledger that an accepted loss has closed short of
-// its true end, which nobody knows. It lengthens that segment with lost entries
-// up to reach, so all that follows counts as not acknowledged.
-func (s *Stream) standInForLost(reach int64) error {
-	i := slices.IndexFunc(s.sealed, func(g *segment) bool { return g.cutShort })
-	if i < 0 {
-		i = slices.IndexFunc(s.sealed, func(g *segment) bool { return g.end.ordinal == s.End() })
+// standInForLost deals with a log that has lost entries whose number nobody knows.
+// That takes an operator's word: a loss that was accepted, or a restore of metadata
+// that has forgotten ledgers. Lost entries are put in up to reach, so all that
+// follows counts as not acknowledged.
+func (s *Stream) standInForLost(ctx context.Context, reach int64) error {
+	for i, g := range s.sealed {
+		if g.continued || reach <= g.end.ordinal {
+			continue
+		}
+		excused := g.ledger.EndForced()
+		if !excused {
+			var err error
+			if excused, err = s.host.Ledgers.PredatesRestore(ctx, g.ledger.ID()); err != nil {
+				return err
+			}
+		}
+		if excused {
+			s.lengthen(i, reach)
+			return nil
+		}
 	}
-	if i < 0 && reach > s.End() {
-		return fmt.Errorf("%w: subscriptions have acknowledged %d entries, but the log was closed at %d; restore the metadata from a backup",
-			meta.ErrBadRecord, reach, s.End())
-	}
-	if i < 0 || reach <= s.sealed[i].end.ordinal {
+	if reach <= s.End() {
 		return nil
 	}
+	if restored, err := s.host.Ledgers.PredatesRestore(ctx, s.lastLedger); err != nil {
+		return err
+	} else if !restored {
+		return fmt.Errorf("%w: subscriptions have acknowledged %d entries, but the log ends at %d, and no loss was accepted; "+
+			"restore the latest metadata, or go on without those entries with `geminga meta restored` (for standalone, `geminga meta recover`)",
+			meta.ErrBadRecord, reach, s.End())
+	}
+	return s.standInForForgotten(ctx, reach)
+}
+
+// standInForForgotten lengthens a log that has no recovered segment. That goes on
+// record at once, as a ledger listed first would hide that the log was restored.
+func (s *Stream) standInForForgotten(ctx context.Context, reach int64) error {
+	s.host.Log.Warn("the restored metadata has forgotten entries that subscriptions had acknowledged", "entries", reach-s.End())
+	g := &segment{end: s.end}
+	if len(s.segments) > 0 {
+		g = s.segments[len(s.segments)-1]
+	}
+	g.extendOverLost(reach - s.End())
+	s.end, g.lossLogged = g.end, true
+	record := s.originAt(s.end, s.lastLedger)
+	if g.ledger != nil {
+		record = meta.Put(s.host.Claim.LedgerKey(partition.Segments, g.ledger.ID()), g.closedRecord())
+	}
+	return s.host.Claim.Commit(ctx, meta.Txn{Then: []meta.Op{record}})
+}
+
+// lengthen ends the i-th recovered segment at reach, and moves up those after it.
+func (s *Stream) lengthen(i int, reach int64) {
 	g := s.sealed[i]
-	missing := reach - g.end.ordinal
-	g.extendOverLost(missing)
+	g.extendOverLost(reach - g.end.ordinal)
 	g.lossLogged = true
 	s.host.Log.Warn("the end of a ledger is lost; its entries count as acknowledged, and later ones may be delivered again", "ledger", g.ledger.ID())
 	for _, next := range s.sealed[i+1:] {
@@ -132,7 +169,6 @@ func (s *Stream) standInForLost(reach int64) error {
 	}
 	// The next load might choose another length, so it goes on record first.
 	s.end, s.unsettled = g.end, true
-	return nil
 }
 
 // tightenEstimates keeps marks in order where a segment that ends in lost

@@ -39,7 +39,7 @@ type segment struct {
 	bytes         int64
 	lastBatchSize int
 	recorded      bool // Its extent is final and in the metadata store.
-	cutShort      bool // Its ledger was recovered, and may have had more entries.
+	continued     bool // It was recovered, and the next segment starts where it ends.
 	lossLogged    bool
 }
 

@@ -106,7 +106,7 @@ func Load(ctx context.Context, topic name.Topic, host *partition.Host, records p
 	for _, sub := range t.subscriptions {
 		reach = max(reach, sub.cursor.End())
 	}
-	if err := t.stream.Reconcile(reach); err != nil {
+	if err := t.stream.Reconcile(ctx, reach); err != nil {
 		return nil, fmt.Errorf("load the log of %s: %w", topic, err)
 	}
 	now := time.Now()
