@@ -14,7 +14,8 @@ type Config struct {
 	Interval time.Duration
 	// Patience is how long a load must last to be acted on: 5 rounds.
 	Patience time.Duration
-	// Smoothing is the time over which rates are averaged: 10 rounds.
+	// Smoothing is the time over which rates are averaged: 60 rounds. A large
+	// change that lasts for Patience cuts it short.
 	Smoothing time.Duration
 	// Rest is how long shedding spares a bundle that has moved: 30 rounds.
 	Rest time.Duration
@@ -38,7 +39,7 @@ type Config struct {
 func (c Config) withDefaults() Config {
 	c.Interval = positiveOr(c.Interval, 10*time.Second)
 	c.Patience = positiveOr(c.Patience, 5*c.Interval)
-	c.Smoothing = positiveOr(c.Smoothing, 10*c.Interval)
+	c.Smoothing = positiveOr(c.Smoothing, 60*c.Interval)
 	c.Rest = positiveOr(c.Rest, 30*c.Interval)
 	c.TolerancePercent = positiveOr(c.TolerancePercent, 10)
 	c.OverloadedPercent = positiveOr(c.OverloadedPercent, 85)

@@ -60,32 +60,27 @@ type bundleHistory struct {
 	keptTopics int
 	keptUntil  moment
 
-	mean, latest float64
+	mean float64
 	// noise is the variance of one sample, and doubt that of the mean.
 	noise, doubt float64
 	samples      int
 	sampled      moment
 
-	window  int64 // The number of the open window.
-	sum     Load  // Of the open window, but Topics and Sessions are the latest.
-	summed  int
-	recent  Load             // Of the last closed window.
-	past    [windows]float64 // Weights of closed windows, newest first.
-	closed  int              // Counts up to windows.
-	overFor int              // Windows spent over a split limit.
+	window int64 // The number of the open window.
+	sum    Load  // Of the open window, but Topics and Sessions are the latest.
+	summed int
+	recent Load             // Of the last closed window.
+	past   [windows]float64 // Weights of closed windows, newest first.
+	closed int              // Counts up to windows.
+
+	overFor   int // Windows spent over a split limit.
+	stepFor   int // Windows for which the past has lain to one side of the mean.
+	burstyFor int // Windows until its last burst is forgotten.
 }
 
 func (h *bundleHistory) measured() bool { return h.closed == windows }
 
-// weight is the long average, held within what the last windows saw. So noise
-// is smoothed, while a lasting step shows in full once Patience has passed.
-func (h *bundleHistory) weight() float64 {
-	w := h.mean
-	if h.measured() {
-		w = min(max(w, slices.Min(h.past[:])), slices.Max(h.past[:]))
-	}
-	return math.Round(w)
-}
+func (h *bundleHistory) weight() float64 { return math.Round(h.mean) }
 
 func (h *bundleHistory) sample(cfg *Config, now moment, l Load) {
 	window := cfg.window(now)
@@ -114,14 +109,10 @@ func (h *bundleHistory) average(weight, part float64) {
 	// The first samples count equally, so that the very first does not linger.
 	h.samples++
 	part = max(part, 1/float64(h.samples))
-	if h.samples > 1 {
-		// Measured between neighbours, a lasting step is noise only once.
-		step := weight - h.latest
-		h.noise += (step*step/2 - h.noise) * part
-	}
-	h.mean += (weight - h.mean) * part
+	off := weight - h.mean
+	h.mean += off * part
+	h.noise = (1 - part) * (h.noise + part*off*off)
 	h.doubt = (1-part)*(1-part)*h.doubt + part*part*h.noise
-	h.latest = weight
 }
 
 func (h *bundleHistory) weigh(l Load) float64 {
@@ -141,11 +132,47 @@ func (h *bundleHistory) closeWindows(cfg *Config, n int) {
 		h.past[i] = h.weigh(h.recent)
 	}
 	h.closed = min(h.closed+n, windows)
+	if h.measured() {
+		h.followStep()
+	}
 	if cfg.excess(h.recent).times() > 1 {
 		h.overFor += n
 	} else {
 		h.overFor = min(h.overFor, windows) / 2 // One dip does not start the count again.
 	}
+}
+
+const (
+	// leastStep is the change in a bundle's weight that the mean follows at once.
+	leastStep = 0.15
+	// burstMemory is for how many windows a burst marks a bundle as bursty.
+	burstMemory = 50 * windows
+)
+
+// followStep starts the mean afresh if every window lies well to one side of it.
+// So it can be long enough to hide bursts, and still show a lasting change in
+// full once Patience has passed.
+func (h *bundleHistory) followStep() {
+	past := h.past
+	slices.Sort(past[:])
+	low, median, high := past[0], past[windows/2], past[windows-1]
+	// A window that the change only touched does not count towards Patience.
+	margin := max(leastStep*h.mean, 0.7*math.Abs(median-h.mean))
+	if low <= h.mean+margin && high >= h.mean-margin {
+		h.stepFor = 0
+		if h.past[1] > 2*max(h.past[0], h.mean) {
+			h.burstyFor = burstMemory
+		}
+		h.burstyFor = max(h.burstyFor-1, 0)
+		return
+	}
+	// Bursts in a row look like a rise, so a bundle that has them waits longer.
+	if h.stepFor++; h.burstyFor > 0 && low > h.mean && h.stepFor <= windows {
+		return
+	}
+	h.mean, h.samples, h.stepFor = median, 2*windows, 0
+	h.noise = min(h.noise, (high-low)*(high-low))
+	h.doubt = h.noise / float64(h.samples)
 }
 
 // blend is how much a sample counts in an average over span.
@@ -199,10 +226,13 @@ func (h *brokerHistory) sample(cfg *Config, now moment, u Usage, carried float64
 
 	pressure := h.usage.pressure()
 	limit := h.carried / max(pressure, 0.01)
-	if h.strained {
-		limit = h.limit + (limit-h.limit)*blend(elapsed, cfg.Smoothing)
+	switch {
+	case !h.strained:
+		h.limit = limit
+	case pressure > cfg.overloaded() || pressure < cfg.relieved()*(1-cfg.tolerance()):
+		// In between it is about right, and noise must not shift it.
+		h.limit += (limit - h.limit) * blend(elapsed, 2*cfg.Patience)
 	}
-	h.limit = limit
 	if pressure <= cfg.overloaded() {
 		h.over = now
 	}

@@ -103,9 +103,10 @@ func whyShed(from, to *trader) string {
 	return fmt.Sprintf("%s is at %s of an even share, and %s at %s.", from.Name, percent(high), to.Name, percent(low))
 }
 
-// markUneven finds the brokers that are out of tolerance by more than their
-// noise explains, and would have been well to the same side in every window, had
-// they owned what they own now.
+// markUneven marks the brokers that are near the edge of the tolerance or past
+// it, and would have been well to the same side in every window, had they owned
+// what they own now. It reports whether one is past it by more than noise
+// explains. Only that starts a round, which then takes the others along.
 func (s *shedder) markUneven(items []item) (found bool) {
 	type evidence struct {
 		past  [windows]float64
@@ -144,17 +145,18 @@ func (s *shedder) markUneven(items []item) (found bool) {
 		}
 	}
 	for _, t := range s.traders {
-		off := t.score(0) - 1
-		t.uneven = math.Abs(off) > s.tolerance+2*math.Sqrt(seen[t.node].doubt)/t.share
-		for w, weight := range seen[t.node].past {
+		e, off := seen[t.node], t.score(0)-1
+		var then [windows]float64 // How far it was off, to the side that it is now.
+		for w, weight := range e.past {
 			if present > 0 {
 				weight *= present / tide[w]
 			}
-			if then := weight/t.share - 1; then*off <= 0 || math.Abs(then) <= s.tolerance/2 {
-				t.uneven = false
-			}
+			then[w] = (weight/t.share - 1) * math.Copysign(1, off)
 		}
-		found = found || t.uneven
+		slices.Sort(then[:])
+		t.uneven = math.Abs(off) > 0.9*s.tolerance && then[0] > s.tolerance/2
+		surely := math.Abs(off)-2*math.Sqrt(e.doubt)/t.share > s.tolerance && then[1] > s.tolerance
+		found = found || (t.uneven && surely)
 	}
 	return found
 }
