@@ -39,7 +39,7 @@ func (n *Node) startBroker(ctx context.Context, store meta.Backend, storage stor
 		return err
 	}
 	n.serving.Store(f)
-	n.stops.push(n.stopBroker)
+	n.stops.push(func(ctx context.Context) error { return n.stopBroker(ctx, store, storage.roster) })
 	n.followGrowth(ctx, store, storage.roster, f.broker)
 	n.warnIfOutOfReach(storage.roster)
 	_, err = patiently(ctx, n, func() (any, error) { return nil, f.broker.Join(ctx) })
@@ -95,17 +95,6 @@ func (n *Node) brokerAddress() directory.Address {
 	}
 	a.ServiceURL = cmp.Or(a.Listeners[internal], a.ServiceURL)
 	return a
-}
-
-func (n *Node) stopBroker(ctx context.Context) error {
-	defer n.serving.Store(nil)
-	err := n.serving.Load().stops.run(ctx)
-	if errors.Is(err, meta.ErrUnavailable) && !n.standalone() {
-		// Nodes may stop in any order.
-		n.log.Warn("the broker stopped without the metadata store, so the next owners will recover its topics", "error", err)
-		return nil
-	}
-	return err
 }
 
 func (n *Node) localBroker() (ops.Local, error) {

@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"errors"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	"geminga/internal/base/bundle"
 	"geminga/internal/base/meta"
+	"geminga/internal/base/meta/memstore"
 	"geminga/internal/base/name"
 	"geminga/internal/cluster/balance"
 	"geminga/internal/cluster/broker"
@@ -317,6 +319,27 @@ func TestCordonAndDrain(t *testing.T) {
 			t.Errorf("the last broker has %d topics", a.Totals().Topics)
 		}
 		c.check(roamers, true)
+	})
+}
+
+// The nodes that hold its storage wait for a broker that is stopping.
+func TestABrokerWithNobodyToHandOverToSaysThatItStops(t *testing.T) {
+	inCluster(t, still, []string{"a"}, func(t *testing.T, c *cluster) {
+		seen := directory.Open(c.store, slog.New(slog.DiscardHandler))
+		defer seen.Close()
+		c.store.SetFault(func(memstore.Call) (none memstore.Fault) {
+			time.Sleep(time.Millisecond) // So that each step can be seen.
+			return none
+		})
+		c.must(seen.Barrier(t.Context()))
+		changed := seen.Changed()
+		var stopping sync.WaitGroup
+		defer stopping.Wait()
+		stopping.Go(func() { c.stop(c.node("a")) })
+		<-changed
+		if a, err := seen.Broker("a"); !a.Stopping {
+			t.Errorf("its first step left %+v, %v", a, err)
+		}
 	})
 }
 

@@ -185,7 +185,8 @@ const leaveTimeout = 15 * time.Second
 func (b *Broker) leave(ctx context.Context, presence *directory.Presence) {
 	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 	defer cancel()
-	if ctx.Err() != nil || !b.awaitsTakers() || presence.Stop(ctx) != nil {
+	// It says so even with no taker, since the nodes that hold its storage then wait for it.
+	if ctx.Err() != nil || b.opts.Alone || b.cutOff() || presence.Stop(ctx) != nil {
 		return
 	}
 	for changed := b.directory.Changed(); b.awaitsTakers() && ctx.Err() == nil; changed = b.directory.Changed() {
