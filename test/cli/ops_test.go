@@ -28,6 +28,13 @@ func TestOwnRoutesRefuseInJSON(t *testing.T) {
 		{"PUT bookies/standalone/decommission", "", nil, 409, "cannot do without it"},
 		{"GET bookies/nobody/decommission", "", nil, 404, "nobody"},
 		{"DELETE bookies/a%1Bb/decommission", "", nil, 400, "control characters"},
+		{"PUT brokers/standalone/drain", "", nil, 409, "cannot do without it"},
+		{"PUT brokers/standalone/cordon", "", nil, 409, "cannot do without it"},
+		{"DELETE brokers/nobody/cordon", "", nil, 404, "nobody"},
+		{"GET brokers/nobody/drain", "", nil, 404, "nobody"},
+		{"GET bundles/public/nothing", "", nil, 404, "public/nothing"},
+		{"GET bundles/public/a%1Bb", "", nil, 400, "invalid name"},
+		{"PUT policies/lock", "", []string{"Sec-Fetch-Site", "cross-site"}, 403, "another site"},
 		{"DELETE meta/members/standalone", "", nil, 409, "only voting member"},
 		{"DELETE meta/members/standalone", "", []string{"Sec-Fetch-Site", "cross-site"}, 403, "another site"},
 		{"POST repair/accept-loss", `{"ledgers":[1]}`, append(asJSON, "Origin", "http://127.0.0.1:1"), 403, "another site"},
@@ -75,14 +82,18 @@ func TestControlCharactersDoNotReachTheTerminal(t *testing.T) {
 			route = "refusal"
 		}
 		_, _ = io.WriteString(w, map[string]string{
-			"bookies":      `[{"name":` + text + `,"rack":` + text + `}]`,
-			"repair":       `{"unreachableBookies":[` + text + `],"lostLedgers":[{"id":1,"owner":` + text + `}]}`,
-			"meta/members": `[{"name":` + text + `}]`,
-			"refusal":      `{"reason":` + text + `}`,
+			"bookies":                `[{"name":` + text + `,"rack":` + text + `}]`,
+			"repair":                 `{"unreachableBookies":[` + text + `],"lostLedgers":[{"id":1,"owner":` + text + `}]}`,
+			"meta/members":           `[{"name":` + text + `}]`,
+			"brokers":                `[{"name":` + text + `,"state":` + text + `}]`,
+			"bundles/public/default": `[{"owner":` + text + `}]`,
+			"balance/plan":           `{"waiting":` + text + `,"moves":[{"reason":` + text + `}],"brokers":[{"name":` + text + `}]}`,
+			"refusal":                `{"reason":` + text + `}`,
 		}[route])
 	})
 	for _, c := range []*command{
 		n.admin("bookies", "list").succeeds(), n.admin("bookies", "list", "--json").succeeds(), n.admin("meta", "members").succeeds(),
+		n.admin("brokers", "list").succeeds(), n.admin("bundles", "list").succeeds(), n.admin("balance", "plan").succeeds(),
 		n.admin("bookies", "accept-loss").fails("--yes"), n.admin("meta", "remove", "a").fails("a"),
 	} {
 		got := c.stdout.String() + c.stderr.String()

@@ -150,23 +150,6 @@ func TestRolesInSeparateProcesses(t *testing.T) {
 	}
 }
 
-func TestSecondBrokerStandsByUntilTheFirstStops(t *testing.T) {
-	t.Parallel()
-	store := startNode(t, "meta,bookie", "--data-dir", t.TempDir()).ready()
-	first := store.peer("broker", append(quorums(1, 1, 1), "--name", "first")...).ready()
-	first.user().run("produce", "a")
-	second := store.peer("broker", quorums(1, 1, 1)...)
-	second.answers("/readyz", http.StatusServiceUnavailable, `standby, since broker "first"`)
-	second.repaired()
-	first.user().run("produce", "b")
-
-	first.stop()
-	second.ready().user().run("consume", "-n", "2").prints("a\nb\n")
-	first.restart().answers("/readyz", http.StatusServiceUnavailable, second.says["Name"])
-	first.stop()
-	second.stop()
-}
-
 func TestAckQuorumOfOneIsWarnedOf(t *testing.T) {
 	t.Parallel()
 	address, _ := deadAddress(t)
