@@ -15,21 +15,14 @@ const maxDelayed = 1 << 20
 // how often it has come back, and which entries are not yet due.
 type tracker struct {
 	*base
-	held         map[int64]holding
+	held         holdings
 	unacked      limit
 	redeliveries map[int64]uint32
 	delayed      delayHeap
 }
 
-// holding is an entry that a consumer has been sent and has not acknowledged.
-type holding struct {
-	consumer *Consumer
-	messages int32
-	slot     slot
-}
-
 func newTracker(b *base) tracker {
-	return tracker{base: b, held: map[int64]holding{}, redeliveries: map[int64]uint32{}}
+	return tracker{base: b, redeliveries: map[int64]uint32{}}
 }
 
 func (t *tracker) hasRoom(c *Consumer) bool { return !t.unacked.blocked && c.hasRoom() }
@@ -37,7 +30,7 @@ func (t *tracker) hasRoom(c *Consumer) bool { return !t.unacked.blocked && c.has
 // hand delivers an entry and notes who holds it.
 func (t *tracker) hand(c *Consumer, ordinal int64, e entry.Entry, s slot) {
 	messages := t.deliver(c, ordinal, e, t.redeliveries[ordinal])
-	t.held[ordinal] = holding{consumer: c, messages: int32(messages), slot: s}
+	t.held.set(ordinal, holding{consumer: c, messages: int32(messages), slot: s})
 	t.count(c, messages)
 }
 
@@ -48,7 +41,7 @@ func (t *tracker) count(c *Consumer, delta int) {
 
 // settle follows an acknowledgement. If that ended a holding, it returns it.
 func (t *tracker) settle(ordinal int64) (h holding, ended bool) {
-	h, held := t.held[ordinal]
+	h, held := t.held.get(ordinal)
 	if t.cursor.Acked(ordinal) {
 		delete(t.redeliveries, ordinal)
 		if held {
@@ -60,13 +53,13 @@ func (t *tracker) settle(ordinal int64) (h holding, ended bool) {
 		left := t.cursor.UnackedCount(ordinal, int(h.messages))
 		t.count(h.consumer, left-int(h.messages))
 		h.messages = int32(left)
-		t.held[ordinal] = h
+		t.held.set(ordinal, h)
 	}
 	return h, false
 }
 
 func (t *tracker) end(ordinal int64, h holding) {
-	delete(t.held, ordinal)
+	t.held.remove(ordinal)
 	t.count(h.consumer, -int(h.messages))
 }
 
@@ -80,12 +73,13 @@ func (t *tracker) takeBack(c *Consumer, ordinals []int64, requeue func(int64, ho
 		}
 	}
 	if ordinals == nil {
-		for ordinal, h := range t.held {
+		for ordinal, h := range t.held.all() {
 			take(ordinal, h)
 		}
 	}
 	for _, ordinal := range ordinals {
-		take(ordinal, t.held[ordinal])
+		h, _ := t.held.get(ordinal)
+		take(ordinal, h)
 	}
 }
 
