@@ -10,6 +10,7 @@
 //     While the store is away, the answer is meta.ErrUnavailable.
 //   - No topic is named like a partition, so a name has at most one meaning.
 //   - A deleted topic has an intent on record until all it left behind is gone.
+//   - No tenant, namespace or policy changes while the catalog is read-only.
 //
 // A write that fails with meta.ErrUnavailable may have happened, or may yet.
 // Records share their slices and maps with the cache, and must not be changed.
@@ -55,13 +56,17 @@ type Options struct {
 // every write that this Catalog has confirmed, as long as the store answers.
 // It is safe for concurrent use.
 type Catalog struct {
-	store meta.Store
-	cache *meta.Cache[any]
+	store    meta.Store
+	cache    *meta.Cache[any]
+	catchUps catchUps
 }
 
 // New starts loading the catalog and returns at once. Reads wait for the load.
 func New(backend meta.Backend, opts Options) *Catalog {
-	return &Catalog{store: backend, cache: meta.NewCache(backend, rootPrefix, decode, opts.Logger)}
+	return &Catalog{
+		store: backend, cache: meta.NewCache(backend, rootPrefix, decode, opts.Logger),
+		catchUps: catchUps{turn: make(chan struct{}, 1)},
+	}
 }
 
 // Close stops following the store.

@@ -87,7 +87,7 @@ func (c *Catalog) CreateNamespace(ctx context.Context, n name.Namespace, bundles
 	}
 	var created Namespace
 	tried := attempts[Namespace]{}
-	err := c.update(ctx, func(v view) (meta.Txn, error) {
+	err := c.updateUnlessReadOnly(ctx, func(v view) (meta.Txn, error) {
 		tenant, err := v.tenant(n.Tenant)
 		if err != nil {
 			return meta.Txn{}, err
@@ -147,7 +147,7 @@ func (c *Catalog) Namespaces(ctx context.Context, tenant string) ([]Namespace, e
 // not count as topics. If a condition of extra stays false, the error is
 // meta.ErrConflict.
 func (c *Catalog) DeleteNamespace(ctx context.Context, ns Namespace, extra meta.Txn) error {
-	return c.update(ctx, func(v view) (meta.Txn, error) {
+	return c.updateUnlessReadOnly(ctx, func(v view) (meta.Txn, error) {
 		stored, found, err := get[Namespace](v, namespaceKey(ns.ID))
 		switch {
 		case err != nil:

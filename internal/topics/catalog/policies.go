@@ -73,7 +73,7 @@ func (c *Catalog) SetPolicy(ctx context.Context, s Scope, kind policy.Kind, valu
 		return err
 	}
 	key := policyKey(s.id())
-	return c.update(ctx, func(v view) (meta.Txn, error) {
+	return c.updateUnlessReadOnly(ctx, func(v view) (meta.Txn, error) {
 		layers, err := v.policies(s)
 		if err != nil {
 			return meta.Txn{}, err

@@ -30,6 +30,19 @@ func (c *Catalog) Writable(ctx context.Context) (meta.Cond, error) {
 	return readFresh(ctx, c, view.writable)
 }
 
+// updateUnlessReadOnly is update for what the switch freezes.
+func (c *Catalog) updateUnlessReadOnly(ctx context.Context, plan func(view) (meta.Txn, error)) error {
+	return c.update(ctx, func(v view) (meta.Txn, error) {
+		txn, err := plan(v)
+		writable, frozen := v.writable()
+		// An attempt whose reply was lost may have landed before the switch did.
+		if frozen != nil && (!v.unsure || !errors.Is(err, errDone)) {
+			return meta.Txn{}, frozen
+		}
+		return txn.And(meta.Txn{If: []meta.Cond{writable}}), err
+	})
+}
+
 func (v view) writable() (meta.Cond, error) {
 	if _, frozen, _ := get[struct{}](v, readOnlyKey); frozen {
 		return meta.Cond{}, ErrReadOnly

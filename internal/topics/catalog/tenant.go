@@ -51,7 +51,7 @@ func (c *Catalog) CreateTenant(ctx context.Context, tenant string, spec TenantSp
 	}
 	var created Tenant
 	tried := attempts[Tenant]{}
-	err := c.update(ctx, func(v view) (meta.Txn, error) {
+	err := c.updateUnlessReadOnly(ctx, func(v view) (meta.Txn, error) {
 		id, taken, err := get[ID](v, tenantNameKey(tenant))
 		if err == nil && taken {
 			created, err = tried.outcome(id, "tenant", tenant)
@@ -74,7 +74,7 @@ func (c *Catalog) UpdateTenant(ctx context.Context, tenant string, spec TenantSp
 	if err := spec.validate(tenant); err != nil {
 		return err
 	}
-	return c.update(ctx, func(v view) (meta.Txn, error) {
+	return c.updateUnlessReadOnly(ctx, func(v view) (meta.Txn, error) {
 		t, err := v.tenant(tenant)
 		if err != nil {
 			return meta.Txn{}, err
@@ -107,7 +107,7 @@ func (c *Catalog) Tenants(ctx context.Context) ([]Tenant, error) {
 // DeleteTenant deletes a tenant that has no namespaces.
 func (c *Catalog) DeleteTenant(ctx context.Context, tenant string) error {
 	var target ID // Fixed by the first attempt, so that a successor is left alone.
-	return c.update(ctx, func(v view) (meta.Txn, error) {
+	return c.updateUnlessReadOnly(ctx, func(v view) (meta.Txn, error) {
 		t, err := v.tenant(tenant)
 		if err == nil && target != (ID{}) && t.ID != target {
 			err = fmt.Errorf("%w: %q", ErrTenantNotFound, tenant)

@@ -5,49 +5,47 @@ import (
 	"sync"
 )
 
-// cache keeps the most recently used schemas, up to a number of bytes.
-type cache struct {
+// cache keeps the most recently used values, up to a total cost.
+type cache[K comparable, V any] struct {
 	mu     sync.Mutex
 	room   int
 	recent list.List // Of cacheEntry, newest first.
-	byKey  map[string]*list.Element
+	byKey  map[K]*list.Element
 }
 
-type cacheEntry struct {
-	key    string
-	schema Stored
+type cacheEntry[K comparable, V any] struct {
+	key   K
+	value V
+	cost  int
 }
 
-// cost includes the bookkeeping, so that empty schemas are bounded too.
-func (e cacheEntry) cost() int { return e.schema.size() + 512 }
-
-func newCache(maxBytes int) *cache {
-	return &cache{room: maxBytes, byKey: map[string]*list.Element{}}
+func newCache[K comparable, V any](room int) *cache[K, V] {
+	return &cache[K, V]{room: room, byKey: map[K]*list.Element{}}
 }
 
-func (c *cache) get(key string) (Stored, bool) {
+func (c *cache[K, V]) get(key K) (value V, ok bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	element, ok := c.byKey[key]
 	if !ok {
-		return Stored{}, false
+		return value, false
 	}
 	c.recent.MoveToFront(element)
-	return element.Value.(cacheEntry).schema, true
+	return element.Value.(cacheEntry[K, V]).value, true
 }
 
-func (c *cache) add(key string, schema Stored) {
+// add leaves a key that is there as it is.
+func (c *cache[K, V]) add(key K, value V, cost int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if _, ok := c.byKey[key]; ok {
 		return
 	}
-	entry := cacheEntry{key: key, schema: schema}
-	c.byKey[key] = c.recent.PushFront(entry)
-	c.room -= entry.cost()
+	c.byKey[key] = c.recent.PushFront(cacheEntry[K, V]{key, value, cost})
+	c.room -= cost
 	for c.room < 0 {
-		oldest := c.recent.Remove(c.recent.Back()).(cacheEntry)
+		oldest := c.recent.Remove(c.recent.Back()).(cacheEntry[K, V])
 		delete(c.byKey, oldest.key)
-		c.room += oldest.cost()
+		c.room += oldest.cost
 	}
 }

@@ -3,7 +3,9 @@
 //
 // Invariants:
 //   - A version never changes, and is keyed by its topic's id, so a cached one
-//     is never stale. Absence is never cached.
+//     is never stale. A remembered absence counts only while the store is away.
+//   - A client that was admitted is admitted again while the store is away (P6),
+//     as long as its topic is among the last maxRemembered.
 //   - A version is written only while its topic exists.
 package schema
 
@@ -30,6 +32,15 @@ var (
 // DefaultCacheBytes is the default for Options.CacheBytes.
 const DefaultCacheBytes = 16 << 20
 
+const (
+	// maxRemembered bounds the topics whose digests are kept, at some 200 bytes each.
+	maxRemembered = 200_000
+	// cachedCost is a cached schema's bookkeeping, so that empty ones are bounded too.
+	cachedCost = 512
+	// recheckTimeout is how long a returning consumer waits for the store.
+	recheckTimeout = time.Second
+)
+
 // Options configures a Registry. The zero value is ready for use.
 type Options struct {
 	// CacheBytes bounds the schemas in memory. The least recently used go first.
@@ -39,7 +50,11 @@ type Options struct {
 // Registry reads and writes schemas. It is safe for concurrent use.
 type Registry struct {
 	store meta.Store
-	cache *cache
+	cache *cache[string, Stored]
+	// digests outlast the schemas in cache, and are all that a check needs.
+	digests *cache[catalog.ID, digest]
+	// untyped are topics that had no schema when a consumer brought one.
+	untyped *cache[catalog.ID, struct{}]
 }
 
 // New returns a registry. It holds nothing that needs closing.
@@ -47,7 +62,10 @@ func New(store meta.Store, opts Options) *Registry {
 	if opts.CacheBytes <= 0 {
 		opts.CacheBytes = DefaultCacheBytes
 	}
-	return &Registry{store: store, cache: newCache(opts.CacheBytes)}
+	return &Registry{
+		store: store, cache: newCache[string, Stored](opts.CacheBytes),
+		digests: newCache[catalog.ID, digest](maxRemembered), untyped: newCache[catalog.ID, struct{}](maxRemembered),
+	}
 }
 
 // Register returns the version that the topic has for the schema, and stores
@@ -80,15 +98,43 @@ func (r *Registry) Check(ctx context.Context, topic catalog.Topic, s Schema) (Ve
 	if err := s.validate(); err != nil {
 		return 0, err
 	}
-	stored, err := r.Latest(ctx, topic)
-	if err != nil {
-		return 0, err
+	known, ok := r.digests.get(topic.ID)
+	if !ok {
+		stored, err := r.Latest(ctx, topic)
+		if err != nil {
+			return 0, err
+		}
+		known = stored.digest()
+		r.digests.add(topic.ID, known, 1)
 	}
-	if !stored.sameAs(s) {
+	if known != s.digest() {
 		return 0, fmt.Errorf("%w: %q has a different one, and schema evolution is not supported; "+
 			"use the topic's schema or another topic", ErrIncompatible, topic.Name)
 	}
-	return stored.Version, nil
+	return 0, nil
+}
+
+// CheckReader is Check for a consumer, which may read a topic that has no schema.
+// If that topic is empty too, the consumer's schema becomes its first.
+func (r *Registry) CheckReader(ctx context.Context, topic catalog.Topic, s Schema, empty bool) error {
+	check := ctx
+	_, returning := r.untyped.get(topic.ID)
+	if returning {
+		var cancel context.CancelFunc
+		check, cancel = context.WithTimeout(ctx, recheckTimeout)
+		defer cancel()
+	}
+	switch _, err := r.Check(check, topic, s); {
+	case returning && errors.Is(err, meta.ErrUnavailable):
+		return nil
+	case !errors.Is(err, ErrNotFound):
+		return err
+	case empty:
+		_, err = r.Register(ctx, topic, s)
+		return err
+	}
+	r.untyped.add(topic.ID, struct{}{}, 1)
+	return nil
 }
 
 // Latest returns the topic's newest schema.
@@ -114,7 +160,7 @@ func (r *Registry) Get(ctx context.Context, topic catalog.Topic, version Version
 		return Stored{}, err
 	}
 	stored := fromRecord(&record, version)
-	r.cache.add(key, stored)
+	r.cache.add(key, stored, stored.size()+cachedCost)
 	return stored, nil
 }
 

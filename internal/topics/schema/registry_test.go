@@ -102,12 +102,31 @@ func TestMalformedSchemasAreNotStored(t *testing.T) {
 
 func TestReconnectingProducerNeedsNoStore(t *testing.T) {
 	run(t, func(f fixture) {
+		f.registry = New(f.store, Options{CacheBytes: 1}) // It holds no schema.
 		f.register(avro(`"int"`), nil)
 		f.store.SetDown(true)
 		f.register(avro(`"int"`), nil)
 		f.register(avro(`"long"`), ErrIncompatible)
 		_, err := New(f.store, Options{}).Latest(f.Context(), f.topic)
 		f.want(err, meta.ErrUnavailable)
+	})
+}
+
+func TestConsumerOfATopicWithNoSchemaReturnsWithoutTheStore(t *testing.T) {
+	run(t, func(f fixture) {
+		read := func(topic catalog.Topic) error {
+			return f.registry.CheckReader(f.Context(), topic, avro(`"int"`), false)
+		}
+		unread := f.createTopic("unread")
+		f.want(read(f.topic), nil)
+		f.store.SetDown(true)
+		f.want(read(f.topic), nil)
+		f.want(read(unread), meta.ErrUnavailable)
+
+		f.store.SetDown(false)
+		_, err := New(f.store, Options{}).Register(f.Context(), f.topic, avro(`"long"`))
+		f.want(err, nil)
+		f.want(read(f.topic), ErrIncompatible)
 	})
 }
 
@@ -150,11 +169,11 @@ func TestSchemasGoWithTheirTopic(t *testing.T) {
 }
 
 func TestCacheDropsTheLeastRecentlyUsed(t *testing.T) {
-	c := newCache(2 * cacheEntry{}.cost())
-	c.add("a", Stored{})
-	c.add("b", Stored{})
+	c := newCache[string, Stored](20)
+	c.add("a", Stored{}, 10)
+	c.add("b", Stored{}, 10)
 	c.get("a")
-	c.add("c", Stored{})
+	c.add("c", Stored{}, 10)
 	for key, want := range map[string]bool{"a": true, "b": false, "c": true} {
 		if _, got := c.get(key); got != want {
 			t.Errorf("%s is cached: %v", key, got)

@@ -2,9 +2,9 @@ package schema
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -75,20 +75,22 @@ func (s Schema) validate() error {
 
 func (s Schema) isJSON() bool { return s.Type == typeJSON || s.Type == typeAvro }
 
-// sameAs compares types and definitions. Names and properties differ between
-// client libraries for one and the same schema, as does the layout of JSON.
-func (s Schema) sameAs(other Schema) bool {
-	switch {
-	case s.Type != other.Type:
-		return false
-	case bytes.Equal(s.Data, other.Data):
-		return true
-	case !s.isJSON():
-		return false
+// digest is the same for schemas of one type and definition.
+type digest struct {
+	kind       int32
+	definition [sha256.Size]byte
+}
+
+// digest leaves out names and properties, which differ between client libraries
+// for one and the same schema, as does the layout of JSON.
+func (s Schema) digest() digest {
+	data := s.Data
+	if s.isJSON() {
+		if plain, err := normalise(data); err == nil {
+			data = plain
+		}
 	}
-	a, errA := normalise(s.Data)
-	b, errB := normalise(other.Data)
-	return errors.Join(errA, errB) == nil && bytes.Equal(a, b)
+	return digest{s.Type, sha256.Sum256(data)}
 }
 
 // normalise drops white space, sorts keys and unifies escapes. Numbers stay as
