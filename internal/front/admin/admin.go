@@ -4,6 +4,7 @@
 //   - A request is checked whole before it changes anything.
 //   - A route, policy or property that is not built is refused, never ignored.
 //   - Every failure is a JSON object with a reason.
+//   - Any broker can be asked. A client is redirected at most once.
 package admin
 
 import (
@@ -21,8 +22,11 @@ import (
 	"geminga/internal/base/name"
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/cluster/broker"
+	"geminga/internal/cluster/directory"
 	"geminga/internal/cluster/peer"
+	"geminga/internal/front/pulsar"
 	"geminga/internal/topics/catalog"
+	"geminga/internal/topics/partition"
 	"geminga/internal/topics/policy"
 	"geminga/internal/topics/schema"
 	"geminga/internal/topics/topic"
@@ -43,6 +47,10 @@ type Broker interface {
 	Topic(ctx context.Context, t name.Topic, mayCreate bool) (*topic.Topic, error)
 	Unload(ctx context.Context, t name.Topic) error
 	UnloadNamespace(ctx context.Context, n name.Namespace) error
+	UnloadBundle(ctx context.Context, n name.Namespace, r bundle.Range, destination string) error
+	SplitBundle(ctx context.Context, req peer.SplitRequest, unload bool) ([]bundle.Range, error)
+	Bundles(ctx context.Context, n name.Namespace) ([]broker.BundleStatus, error)
+	Brokers(ctx context.Context) ([]broker.Status, error)
 	DeleteTopic(ctx context.Context, t name.Topic, force bool) error
 	DeleteNamespace(ctx context.Context, n name.Namespace) error
 	Policies(layers catalog.Layers) policy.Policies
@@ -83,12 +91,16 @@ func New(opts Options) *Server {
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	req := &request{Request: r}
+	req := &request{Request: r, relay: newRelay(s.opts.Dial)}
+	defer req.relay.CloseIdleConnections()
 	result, err := s.handle(req)
 	status := http.StatusOK
 	if err != nil {
 		f := explain(err)
 		status, result = f.status, map[string]string{"reason": f.reason}
+		if to, ok := errors.AsType[redirect](err); ok {
+			w.Header().Set("Location", to.location(req))
+		}
 		if status == http.StatusInternalServerError {
 			s.opts.Logger.Error("admin request failed", "method", r.Method, "path", r.URL.Path, "error", err)
 		}
@@ -105,8 +117,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) handle(r *request) (any, error) {
-	// RawPath is empty if the path was sent in Go's own escaping.
-	path := cmp.Or(r.URL.RawPath, r.URL.EscapedPath())
+	path := r.rawPath()
 	handle, params := findRoute(r.Method, path)
 	if handle == nil {
 		return nil, fail(http.StatusNotImplemented, "%.20s %.200s is not supported by geminga", r.Method, path)
@@ -164,7 +175,10 @@ func fail(status int, format string, args ...any) *failure {
 	return &failure{status, fmt.Sprintf(format, args...)}
 }
 
-var errNoTenant = fail(http.StatusNotFound, "Tenant does not exist")
+var (
+	errNoCluster = fail(http.StatusNotFound, "Cluster does not exist")
+	errNoTenant  = fail(http.StatusNotFound, "Tenant does not exist")
+)
 
 // failures gives the status of the errors of lower layers; the first match
 // wins. A reason is given where clients compare it with Pulsar's.
@@ -178,6 +192,11 @@ var failures = []struct {
 	{schema.ErrNotFound, failure{http.StatusNotFound, "Schema not found"}},
 	{topic.ErrSubscriptionNotFound, failure{http.StatusNotFound, "Subscription not found"}},
 	{topic.ErrSubscriptionExists, failure{http.StatusConflict, "Subscription already exists for topic"}},
+	{catalog.ErrReadOnly, failure{status: http.StatusForbidden}},
+	{peer.ErrInactiveBroker, failure{status: http.StatusConflict}},
+	{peer.ErrStaleBundle, failure{status: http.StatusPreconditionFailed}},
+	{broker.ErrAlgorithm, failure{status: http.StatusPreconditionFailed}},
+	{pulsar.ErrNoListener, failure{status: http.StatusPreconditionFailed}},
 	{topic.ErrInUse, failure{status: http.StatusPreconditionFailed}},
 	{topic.ErrNotAllowed, failure{status: http.StatusPreconditionFailed}},
 	{name.ErrInvalid, failure{status: http.StatusPreconditionFailed}},
@@ -190,6 +209,12 @@ var failures = []struct {
 	{meta.ErrConflict, failure{status: http.StatusConflict}},
 	{meta.ErrUnavailable, failure{status: http.StatusServiceUnavailable}},
 	{bookiewire.ErrUnavailable, failure{status: http.StatusServiceUnavailable}},
+	{peer.ErrUnreachable, failure{status: http.StatusServiceUnavailable}},
+	{peer.ErrNotLeader, failure{status: http.StatusServiceUnavailable}},
+	{peer.ErrNoBroker, failure{status: http.StatusServiceUnavailable}},
+	{directory.ErrUnknownBroker, failure{status: http.StatusServiceUnavailable}},
+	{broker.ErrNotOwner, failure{status: http.StatusServiceUnavailable}},
+	{partition.ErrLost, failure{status: http.StatusServiceUnavailable}},
 	{broker.ErrClosed, failure{status: http.StatusServiceUnavailable}},
 	{topic.ErrClosed, failure{status: http.StatusServiceUnavailable}},
 	{context.DeadlineExceeded, failure{status: http.StatusServiceUnavailable}},
@@ -199,6 +224,9 @@ var failures = []struct {
 func explain(err error) *failure {
 	if f, ok := errors.AsType[*failure](err); ok {
 		return f
+	}
+	if to, ok := errors.AsType[redirect](err); ok {
+		return &failure{http.StatusTemporaryRedirect, to.Error()}
 	}
 	for _, known := range failures {
 		if errors.Is(err, known.cause) {

@@ -1,15 +1,16 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"net"
-	"net/http"
 	"net/netip"
 	"net/url"
 	"regexp"
 	"strconv"
 
 	"geminga/internal/base/bundle"
+	"geminga/internal/front/pulsar"
 )
 
 func (s *Server) listClusters(context.Context, *request) (any, error) {
@@ -18,17 +19,10 @@ func (s *Server) listClusters(context.Context, *request) (any, error) {
 
 func (s *Server) getCluster(_ context.Context, r *request) (any, error) {
 	if r.cluster != s.opts.Cluster {
-		return nil, fail(http.StatusNotFound, "Cluster does not exist")
+		return nil, errNoCluster
 	}
 	serviceURL, webURL := s.ownURLs(r.Host)
 	return map[string]string{"serviceUrl": webURL, "brokerServiceUrl": serviceURL}, nil
-}
-
-func (s *Server) health(ctx context.Context, _ *request) (any, error) {
-	if err := s.opts.Health(ctx); err != nil {
-		return nil, fail(http.StatusServiceUnavailable, "%v", err)
-	}
-	return plainText("ok"), nil
 }
 
 func (s *Server) lookup(ctx context.Context, r *request) (any, error) {
@@ -36,8 +30,12 @@ func (s *Server) lookup(ctx context.Context, r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if owner.ServiceURL == s.opts.ServiceURL {
+	if owner.Self {
 		owner.ServiceURL, owner.WebURL = s.ownURLs(r.Host)
+	}
+	listener := cmp.Or(r.URL.Query().Get("listenerName"), r.Header.Get("X-Pulsar-ListenerName"))
+	if owner.ServiceURL, err = pulsar.ServiceURL(owner.Address, listener); err != nil {
+		return nil, err
 	}
 	// The C++ client fails unless a TLS URL is present, if only an empty one.
 	return map[string]string{

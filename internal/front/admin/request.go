@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -25,12 +26,23 @@ type request struct {
 	topic        name.Topic
 	subscription string
 	version      string
+	// These are as they came.
+	bundle, broker string
+	// authoritative says that the client has been redirected already.
+	authoritative bool
+	relay         relay
 	// warnings go to the client and the log, if the request succeeds.
 	warnings []string
 }
 
+// rawPath is the path as it was sent. RawPath is empty if that is Go's own escaping.
+func (r *request) rawPath() string { return cmp.Or(r.URL.RawPath, r.URL.EscapedPath()) }
+
 // bind decodes and checks the parameters of a path.
-func (r *request) bind(raw map[string]string) error {
+func (r *request) bind(raw map[string]string) (err error) {
+	if r.authoritative, err = r.flag("authoritative", false); err != nil {
+		return err
+	}
 	params := make(map[string]string, len(raw))
 	for key, segment := range raw {
 		text, err := decodeSegment(key, segment)
@@ -40,6 +52,7 @@ func (r *request) bind(raw map[string]string) error {
 		params[key] = text
 	}
 	r.cluster, r.version = params["cluster"], params["version"]
+	r.bundle, r.broker = params["bundle"], params["broker"]
 	r.tenant, r.subscription = params["tenant"], params["subscription"]
 	r.namespace = name.Namespace{Tenant: r.tenant, Name: params["namespace"]}
 	r.topic = name.Topic{Domain: name.Domain(params["domain"]), Namespace: r.namespace, Local: params["topic"]}

@@ -10,13 +10,15 @@ import (
 type handler func(*Server, context.Context, *request) (any, error)
 
 // route ties a method and a path to a handler. A segment in braces is a
-// parameter, and {domain} matches only a topic's domain.
+// parameter, and {domain} matches only a topic's domain. The first match counts,
+// and one with no handler keeps a route that is not built from matching another.
 type route struct {
 	method, path string
 	handle       handler
 }
 
 const (
+	brokersPath   = "/admin/v2/brokers"
 	namespacePath = "/admin/v2/namespaces/{tenant}/{namespace}"
 	topicsPath    = "/admin/v2/{domain}/{tenant}/{namespace}"
 	topicPath     = topicsPath + "/{topic}"
@@ -30,7 +32,17 @@ var routes = append([]route{
 
 	{"GET", "/admin/v2/clusters", (*Server).listClusters},
 	{"GET", "/admin/v2/clusters/{cluster}", (*Server).getCluster},
-	{"GET", "/admin/v2/brokers/health", (*Server).health},
+
+	{"GET", brokersPath, (*Server).listBrokers},
+	{"GET", brokersPath + "/health", (*Server).health},
+	{"GET", brokersPath + "/leaderBroker", (*Server).getLeader},
+	{"GET", brokersPath + "/backlog-quota-check", nil},
+	{"GET", brokersPath + "/configuration", nil},
+	{"GET", brokersPath + "/internal-configuration", nil},
+	{"GET", brokersPath + "/ready", nil},
+	{"GET", brokersPath + "/version", nil},
+	{"GET", brokersPath + "/{cluster}", (*Server).listBrokers},
+	{"GET", brokersPath + "/{cluster}/{broker}/ownedNamespaces", (*Server).listOwnedBundles},
 
 	{"GET", "/admin/v2/tenants", (*Server).listTenants},
 	{"PUT", "/admin/v2/tenants/{tenant}", (*Server).createTenant},
@@ -44,6 +56,9 @@ var routes = append([]route{
 	{"GET", namespacePath + "/bundles", (*Server).getBundles},
 	{"GET", namespacePath + "/topics", (*Server).listNamespaceTopics},
 	{"PUT", namespacePath + "/unload", (*Server).unloadNamespace},
+	{"PUT", namespacePath + "/{bundle}/unload", onBundle((*Server).unloadBundle)},
+	{"PUT", namespacePath + "/{bundle}/split", onBundle((*Server).splitBundle)},
+	{"GET", namespacePath + "/{bundle}/topicHashPositions", onBundle((*Server).getHashPositions)},
 
 	{"GET", topicsPath, (*Server).listTopics},
 	{"GET", topicsPath + "/partitioned", (*Server).listPartitionedTopics},

@@ -49,7 +49,7 @@ func (s *Server) getSchema(ctx context.Context, r *request) (any, error) {
 }
 
 func (s *Server) findSchema(ctx context.Context, r *request) (schema.Stored, error) {
-	found, err := s.opts.Catalog.ResolveFresh(ctx, r.topic)
+	found, err := s.resolveForReading(ctx, r.topic)
 	if err != nil {
 		return schema.Stored{}, err
 	}

@@ -3,39 +3,32 @@ package admin
 import (
 	"context"
 	"errors"
+	"net"
 	"net/http"
+	"time"
 
-	"geminga/internal/base/name"
-	"geminga/internal/cluster/broker"
+	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/topic"
 )
 
-// inspect loads a topic and reads from it, again if an unload comes between.
-func inspect[T any](ctx context.Context, b Broker, t name.Topic, read func(*topic.Topic) (T, error)) (result T, err error) {
-	const attempts = 3
-	for range attempts {
-		var loaded *topic.Topic
-		if loaded, err = b.Topic(ctx, t, false); err == nil {
-			result, err = read(loaded)
-		}
-		if !errors.Is(err, topic.ErrClosed) {
-			break
-		}
+// statsErrand reads a partition's statistics, with nothing left out.
+func statsErrand(found catalog.Resolved) errand[topicStats] {
+	return errand[topicStats]{
+		method: http.MethodGet, path: "/stats",
+		here: func(_ context.Context, t *topic.Topic) (topicStats, error) {
+			stats, err := t.Stats()
+			return describeTopic(stats, found.Topic.Created), err
+		},
 	}
-	return result, err
 }
 
-func (s *Server) stats(ctx context.Context, t name.Topic) (topic.Stats, error) {
-	return inspect(ctx, s.opts.Broker, t, (*topic.Topic).Stats)
-}
-
-// statsOfOne is stats for the routes that take no partitioned topic's name.
-func (s *Server) statsOfOne(ctx context.Context, t name.Topic) (topic.Stats, error) {
-	stats, err := s.stats(ctx, t)
-	if errors.Is(err, broker.ErrPartitioned) {
-		err = fail(http.StatusNotFound, "%s is a partitioned topic; ask for its partitioned-stats, or name one partition", t)
+// resolveOne is for the routes that answer a partitioned topic's name with a refusal.
+func (s *Server) resolveOne(ctx context.Context, r *request, refusal int) (catalog.Resolved, error) {
+	found, err := s.resolveForReading(ctx, r.topic)
+	if err == nil && found.Topic.Partitioned() && found.Partition < 0 {
+		err = fail(refusal, "%s is a partitioned topic; ask for its partitioned-stats, or name one partition", r.topic)
 	}
-	return stats, err
+	return found, err
 }
 
 // statsView says which lists a client wants left out.
@@ -47,17 +40,31 @@ func (r *request) statsView() (statsView, error) {
 	return statsView{noPublishers, noConsumers}, errors.Join(publishersErr, consumersErr)
 }
 
+// trim changes its argument's subscriptions.
+func (v statsView) trim(stats topicStats) topicStats {
+	if v.noPublishers {
+		stats.Publishers = []publisherStats{}
+	}
+	if v.noConsumers {
+		for subName, sub := range stats.Subscriptions {
+			sub.Consumers = []consumerStats{}
+			stats.Subscriptions[subName] = sub
+		}
+	}
+	return stats
+}
+
 func (s *Server) getStats(ctx context.Context, r *request) (any, error) {
 	view, err := r.statsView()
 	if err != nil {
 		return nil, err
 	}
-	found, err := s.opts.Catalog.ResolveFresh(ctx, r.topic)
+	found, err := s.resolveOne(ctx, r, http.StatusNotFound)
 	if err != nil {
 		return nil, err
 	}
-	stats, err := s.statsOfOne(ctx, r.topic)
-	return view.topic(stats, found.Topic.Created), err
+	stats, err := statsErrand(found).run(ctx, s, r, r.topic)
+	return view.trim(stats), err
 }
 
 func (s *Server) getPartitionedStats(ctx context.Context, r *request) (any, error) {
@@ -66,54 +73,77 @@ func (s *Server) getPartitionedStats(ctx context.Context, r *request) (any, erro
 	if err := errors.Join(viewErr, flagErr); err != nil {
 		return nil, err
 	}
-	found, err := s.opts.Catalog.ResolveFresh(ctx, r.topic)
+	found, err := s.resolveForReading(ctx, r.topic)
 	if err != nil {
 		return nil, err
 	}
 	if !found.Topic.Partitioned() || found.Partition >= 0 {
 		return nil, fail(http.StatusNotFound, "Partitioned Topic not found: %s has no partitions; ask for its stats", r.topic)
 	}
-	partitions := mapSlice(found.Topic.Indexes(), r.topic.Partition)
-	all, err := eachPartition(ctx, partitions, s.stats)
+	partitions := partitionsOf(found)
+	all, err := statsErrand(found).runAll(ctx, s, r, partitions)
 	if err != nil {
 		return nil, err
 	}
 	result := partitionedStats{
-		topicStats: view.topic(sumPartitions(all), found.Topic.Created),
+		topicStats: view.trim(sumPartitions(all, found.Topic.Created)),
 		Metadata:   partitionedMetadata{len(partitions)},
 		Partitions: map[string]topicStats{},
 	}
 	if perPartition {
 		for i, stats := range all {
-			result.Partitions[partitions[i].String()] = view.topic(stats, found.Topic.Created)
+			result.Partitions[partitions[i].String()] = view.trim(stats)
 		}
 	}
 	return result, nil
 }
 
-// sumPartitions adds up partitions. A client attaches to each of them, so its
-// attachments are merged by connection and name.
-func sumPartitions(all []topic.Stats) (sum topic.Stats) {
-	type client struct{ subscription, address, name string }
-	producers, subscriptions, consumers := map[client]int{}, map[string]int{}, map[client]int{}
+// attachment identifies a producer or consumer across partitions. Its client has
+// another port at each broker, so namesakes on one host are told apart by rank.
+type attachment struct {
+	subscription, host, name string
+	rank                     int
+}
+
+// namesakes counts those of one partition.
+type namesakes map[attachment]int
+
+func (n namesakes) next(subscription, clientName string, c clientInfo) attachment {
+	host, _, _ := net.SplitHostPort(c.Address) // Without one, the name alone counts.
+	first := attachment{subscription, host, clientName, 0}
+	n[first]++
+	return attachment{subscription, host, clientName, n[first]}
+}
+
+// sumPartitions adds up partitions.
+func sumPartitions(all []topicStats, created time.Time) topicStats {
+	sum := describeTopic(topic.Stats{}, created)
+	publishers, consumers := map[attachment]int{}, map[attachment]int{}
 	for _, part := range all {
-		sum.In.Add(part.In)
-		sum.Out.Add(part.Out)
-		sum.StorageBytes += part.StorageBytes
-		sum.BacklogBytes += part.BacklogBytes
-		sum.Segments = append(sum.Segments, part.Segments...)
-		for _, p := range part.Producers {
-			blank := topic.ProducerStats{ClientInfo: p.ClientInfo, ID: p.ID}
-			findOrAdd(&sum.Producers, producers, client{"", p.Address, p.Name}, blank).In.Add(p.In)
+		sum.trafficIn.add(part.trafficIn)
+		sum.trafficOut.add(part.trafficOut)
+		sum.MsgInCounter += part.MsgInCounter
+		sum.BytesInCounter += part.BytesInCounter
+		sum.StorageSize += part.StorageSize
+		sum.BacklogSize += part.BacklogSize
+		sum.LastPublish = max(sum.LastPublish, part.LastPublish)
+		here := namesakes{}
+		for _, p := range part.Publishers {
+			blank := p
+			blank.trafficIn = trafficIn{}
+			findOrAdd(&sum.Publishers, publishers, here.next("", p.ProducerName, p.clientInfo), blank).add(p.trafficIn)
 		}
-		for _, sub := range part.Subscriptions {
-			blank := topic.SubscriptionStats{Name: sub.Name, Durable: sub.Durable, Properties: sub.Properties}
-			total := findOrAdd(&sum.Subscriptions, subscriptions, sub.Name, blank)
-			addSubscription(total, sub)
-			for _, c := range sub.Consumers {
-				blank := topic.ConsumerStats{ClientInfo: c.ClientInfo}
-				addConsumer(findOrAdd(&total.Consumers, consumers, client{sub.Name, c.Address, c.Name}, blank), c)
+		for subName, sub := range part.Subscriptions {
+			total, seen := sum.Subscriptions[subName]
+			if !seen {
+				total = subscriptionStats{IsDurable: sub.IsDurable, Durable: sub.Durable, Properties: sub.Properties, Consumers: []consumerStats{}}
 			}
+			addSubscription(&total, sub)
+			for _, c := range sub.Consumers {
+				blank := consumerStats{ConsumerName: c.ConsumerName, clientInfo: c.clientInfo}
+				addConsumer(findOrAdd(&total.Consumers, consumers, here.next(subName, c.ConsumerName, c.clientInfo), blank), c)
+			}
+			sum.Subscriptions[subName] = total
 		}
 	}
 	return sum
@@ -129,41 +159,54 @@ func findOrAdd[K comparable, V any](list *[]V, index map[K]int, key K, blank V) 
 	return &(*list)[index[key]]
 }
 
-func addSubscription(total *topic.SubscriptionStats, sub topic.SubscriptionStats) {
+func addSubscription(total *subscriptionStats, sub subscriptionStats) {
 	if len(total.Consumers) == 0 {
 		total.Type = sub.Type
 	}
-	total.Out.Add(sub.Out)
-	total.Backlog += sub.Backlog
-	total.BacklogBytes += sub.BacklogBytes
-	total.Delayed += sub.Delayed
-	total.Unacked += sub.Unacked
+	total.add(sub.trafficOut)
+	total.MsgBacklog += sub.MsgBacklog
+	total.MsgBacklogNoDelayed += sub.MsgBacklogNoDelayed
+	total.MsgDelayed += sub.MsgDelayed
+	total.BacklogSize += sub.BacklogSize
+	total.UnackedMessages += sub.UnackedMessages
 	total.Blocked = total.Blocked || sub.Blocked
+	total.LastAcked, total.LastConsumed = max(total.LastAcked, sub.LastAcked), max(total.LastConsumed, sub.LastConsumed)
 }
 
-func addConsumer(total *topic.ConsumerStats, c topic.ConsumerStats) {
-	total.Out.Add(c.Out)
-	total.Permits += c.Permits
-	total.Unacked += c.Unacked
+func addConsumer(total *consumerStats, c consumerStats) {
+	total.add(c.trafficOut)
+	total.AvailablePermits += c.AvailablePermits
+	total.UnackedMessages += c.UnackedMessages
 	total.Blocked = total.Blocked || c.Blocked
-	if c.LastAck.After(total.LastAck) {
-		total.LastAck = c.LastAck
-	}
-	if c.LastDelivery.After(total.LastDelivery) {
-		total.LastDelivery = c.LastDelivery
-	}
+	total.LastAcked, total.LastConsumed = max(total.LastAcked, c.LastAcked), max(total.LastConsumed, c.LastConsumed)
 }
 
 func (s *Server) getInternalStats(ctx context.Context, r *request) (any, error) {
-	stats, err := s.statsOfOne(ctx, r.topic)
-	return describeInternals(stats), err
+	if _, err := s.resolveOne(ctx, r, http.StatusNotFound); err != nil {
+		return nil, err
+	}
+	return errand[internalStats]{
+		method: http.MethodGet, path: "/internalStats",
+		here: func(_ context.Context, t *topic.Topic) (internalStats, error) {
+			stats, err := t.Stats()
+			return describeInternals(stats), err
+		},
+	}.run(ctx, s, r, r.topic)
 }
 
 func (s *Server) getLastMessageID(ctx context.Context, r *request) (any, error) {
-	last, err := inspect(ctx, s.opts.Broker, r.topic, func(t *topic.Topic) (topic.LastMessage, error) { return t.LastMessageID(ctx) })
-	_, partition := r.topic.SplitPartition()
-	return map[string]int64{
-		"ledgerId": last.ID.Ledger, "entryId": last.ID.Entry,
-		"partitionIndex": int64(partition), "batchIndex": int64(last.BatchSize) - 1,
-	}, err
+	found, err := s.resolveOne(ctx, r, http.StatusMethodNotAllowed)
+	if err != nil {
+		return nil, err
+	}
+	return errand[map[string]int64]{
+		method: http.MethodGet, path: "/lastMessageId",
+		here: func(ctx context.Context, t *topic.Topic) (map[string]int64, error) {
+			last, err := t.LastMessageID(ctx)
+			return map[string]int64{
+				"ledgerId": last.ID.Ledger, "entryId": last.ID.Entry,
+				"partitionIndex": int64(found.Partition), "batchIndex": int64(last.BatchSize) - 1,
+			}, err
+		},
+	}.run(ctx, s, r, r.topic)
 }

@@ -15,12 +15,17 @@ type trafficIn struct {
 	AverageMsgSize  float64 `json:"averageMsgSize"`
 }
 
-func describeIn(t topic.Traffic) trafficIn {
-	in := trafficIn{MsgRateIn: t.MessageRate, MsgThroughputIn: t.ByteRate}
-	if t.MessageRate > 0 {
-		in.AverageMsgSize = t.ByteRate / t.MessageRate
-	}
+func describeIn(t topic.Traffic) (in trafficIn) {
+	in.add(trafficIn{MsgRateIn: t.MessageRate, MsgThroughputIn: t.ByteRate})
 	return in
+}
+
+func (t *trafficIn) add(other trafficIn) {
+	t.MsgRateIn += other.MsgRateIn
+	t.MsgThroughputIn += other.MsgThroughputIn
+	if t.MsgRateIn > 0 {
+		t.AverageMsgSize = t.MsgThroughputIn / t.MsgRateIn
+	}
 }
 
 type trafficOut struct {
@@ -32,6 +37,13 @@ type trafficOut struct {
 
 func describeOut(t topic.Traffic) trafficOut {
 	return trafficOut{t.Messages, t.Bytes, t.MessageRate, t.ByteRate}
+}
+
+func (t *trafficOut) add(other trafficOut) {
+	t.MsgOutCounter += other.MsgOutCounter
+	t.BytesOutCounter += other.BytesOutCounter
+	t.MsgRateOut += other.MsgRateOut
+	t.MsgThroughputOut += other.MsgThroughputOut
 }
 
 type clientInfo struct {
@@ -66,10 +78,7 @@ type partitionedStats struct {
 	Partitions map[string]topicStats `json:"partitions"`
 }
 
-func (v statsView) topic(stats topic.Stats, created time.Time) topicStats {
-	if v.noPublishers {
-		stats.Producers = nil
-	}
+func describeTopic(stats topic.Stats, created time.Time) topicStats {
 	out := topicStats{
 		trafficIn: describeIn(stats.In), MsgInCounter: stats.In.Messages, BytesInCounter: stats.In.Bytes,
 		trafficOut:  describeOut(stats.Out),
@@ -82,7 +91,7 @@ func (v statsView) topic(stats topic.Stats, created time.Time) topicStats {
 		out.LastPublish = max(out.LastPublish, millis(segment.LastTime))
 	}
 	for _, sub := range stats.Subscriptions {
-		out.Subscriptions[sub.Name] = v.subscription(sub)
+		out.Subscriptions[sub.Name] = describeSubscription(sub)
 	}
 	return out
 }
@@ -118,7 +127,7 @@ type subscriptionStats struct {
 	AfterMarkDelete     struct{}          `json:"consumersAfterMarkDeletePosition"`
 }
 
-func (v statsView) subscription(sub topic.SubscriptionStats) subscriptionStats {
+func describeSubscription(sub topic.SubscriptionStats) subscriptionStats {
 	out := subscriptionStats{
 		Type: sub.Type.String(), IsDurable: sub.Durable, Durable: sub.Durable, trafficOut: describeOut(sub.Out),
 		MsgBacklog: sub.Backlog, MsgBacklogNoDelayed: sub.Backlog - sub.Delayed, MsgDelayed: sub.Delayed,
@@ -128,9 +137,6 @@ func (v statsView) subscription(sub topic.SubscriptionStats) subscriptionStats {
 	}
 	for _, c := range out.Consumers {
 		out.LastAcked, out.LastConsumed = max(out.LastAcked, c.LastAcked), max(out.LastConsumed, c.LastConsumed)
-	}
-	if v.noConsumers {
-		out.Consumers = []consumerStats{}
 	}
 	return out
 }

@@ -3,25 +3,27 @@ package admin
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/http"
+	"net/url"
 	"slices"
+	"strconv"
 
 	"geminga/internal/base/entry"
 	"geminga/internal/base/name"
+	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/topic"
 )
 
 func (s *Server) listSubscriptions(ctx context.Context, r *request) (any, error) {
-	partitions, err := s.partitionsOf(ctx, r.topic)
+	found, err := s.resolveForReading(ctx, r.topic)
 	if err != nil {
 		return nil, err
 	}
-	all, err := eachPartition(ctx, partitions, s.stats)
+	all, err := statsErrand(found).runAll(ctx, s, r, partitionsOf(found))
 	names := []string{}
 	for _, stats := range all {
-		for _, sub := range stats.Subscriptions {
-			names = append(names, sub.Name)
-		}
+		names = slices.AppendSeq(names, maps.Keys(stats.Subscriptions))
 	}
 	slices.Sort(names)
 	return slices.Compact(names), err
@@ -39,12 +41,24 @@ func (s *Server) createSubscription(ctx context.Context, r *request) (any, error
 	if err != nil {
 		return nil, err
 	}
-	if _, err := s.opts.Broker.Resolve(ctx, r.topic, true); err != nil {
+	// A stale hit could be for a topic since deleted, or made anew with more partitions.
+	if err := s.opts.Catalog.Barrier(ctx); err != nil {
 		return nil, err
 	}
-	return nil, s.changePartitions(ctx, r.topic, topic.ErrSubscriptionExists, func(ctx context.Context, t *topic.Topic) error {
-		return t.CreateSubscription(ctx, r.subscription, start)
+	found, err := s.opts.Broker.Resolve(ctx, r.topic, !r.relayed())
+	if err != nil {
+		return nil, err
+	}
+	return nil, s.changePartitions(ctx, r, found, topic.ErrSubscriptionExists, errand[any]{
+		here: func(ctx context.Context, t *topic.Topic) (any, error) {
+			return nil, t.CreateSubscription(ctx, r.subscription, start)
+		},
+		method: http.MethodPut, path: r.subscriptionPath(), body: map[string]int64{"ledgerId": start.Ledger, "entryId": start.Entry},
 	})
+}
+
+func (r *request) subscriptionPath() string {
+	return "/subscription/" + url.PathEscape(url.QueryEscape(r.subscription))
 }
 
 // decodeStart reads the id of a new subscription's first message.
@@ -75,29 +89,28 @@ func (s *Server) deleteSubscription(ctx context.Context, r *request) (any, error
 	if err != nil {
 		return nil, err
 	}
-	if !force {
-		if err := s.checkUnused(ctx, r.topic, r.subscription); err != nil {
-			return nil, err
-		}
+	found, err := s.opts.Catalog.ResolveFresh(ctx, r.topic)
+	if err == nil && !force {
+		err = s.checkUnused(ctx, r, found)
 	}
-	return nil, s.changePartitions(ctx, r.topic, topic.ErrSubscriptionNotFound, func(ctx context.Context, t *topic.Topic) error {
-		return t.DeleteSubscription(ctx, r.subscription, force)
+	if err != nil {
+		return nil, err
+	}
+	return nil, s.changePartitions(ctx, r, found, topic.ErrSubscriptionNotFound, errand[any]{
+		here: func(ctx context.Context, t *topic.Topic) (any, error) {
+			return nil, t.DeleteSubscription(ctx, r.subscription, force)
+		},
+		method: http.MethodDelete, path: r.subscriptionPath() + "?force=" + strconv.FormatBool(force),
 	})
 }
 
 // checkUnused keeps a consumer on one partition from refusing a deletion that
 // has already dropped the backlog of the others.
-func (s *Server) checkUnused(ctx context.Context, t name.Topic, subscription string) error {
-	partitions, err := s.partitionsOf(ctx, t)
-	if err != nil {
-		return err
-	}
-	all, err := eachPartition(ctx, partitions, s.stats)
+func (s *Server) checkUnused(ctx context.Context, r *request, found catalog.Resolved) error {
+	all, err := statsErrand(found).runAll(ctx, s, r, partitionsOf(found))
 	for _, stats := range all {
-		for _, sub := range stats.Subscriptions {
-			if sub.Name == subscription && len(sub.Consumers) > 0 {
-				return fail(http.StatusPreconditionFailed, "Subscription has active connected consumers")
-			}
+		if len(stats.Subscriptions[r.subscription].Consumers) > 0 {
+			return fail(http.StatusPreconditionFailed, "Subscription has active connected consumers")
 		}
 	}
 	return err
@@ -106,17 +119,10 @@ func (s *Server) checkUnused(ctx context.Context, t name.Topic, subscription str
 // changePartitions applies a change to each of a topic's partitions. The error
 // that says it was made already counts only if every partition gives it, so a
 // request that failed half-way can be repeated.
-func (s *Server) changePartitions(ctx context.Context, t name.Topic, already error, change func(context.Context, *topic.Topic) error) error {
-	partitions, err := s.partitionsOf(ctx, t)
-	if err != nil {
-		return err
-	}
-	changed, err := eachPartition(ctx, partitions, func(ctx context.Context, partition name.Topic) (bool, error) {
-		loaded, err := s.opts.Broker.Topic(ctx, partition, false)
-		if err == nil {
-			err = change(ctx, loaded)
-		}
-		if errors.Is(err, already) {
+func (s *Server) changePartitions(ctx context.Context, r *request, found catalog.Resolved, already error, change errand[any]) error {
+	changed, err := eachPartition(ctx, partitionsOf(found), func(ctx context.Context, partition name.Topic) (bool, error) {
+		_, err := change.run(ctx, s, r, partition)
+		if err != nil && *explain(err) == *explain(already) { // Another broker's error is only its status and reason.
 			return false, nil
 		}
 		return true, err

@@ -119,6 +119,7 @@ func (s *Server) getPartitions(ctx context.Context, r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.opts.Catalog.CatchUp(ctx)
 	partitions, err := s.opts.Broker.PartitionCount(ctx, r.topic, mayCreate)
 	return partitionedMetadata{partitions}, err
 }
@@ -158,16 +159,18 @@ func (s *Server) unloadTopic(ctx context.Context, r *request) (any, error) {
 	return nil, s.opts.Broker.Unload(ctx, r.topic)
 }
 
+// resolveForReading is current while etcd answers, and outlasts it if not (P6).
+func (s *Server) resolveForReading(ctx context.Context, t name.Topic) (catalog.Resolved, error) {
+	s.opts.Catalog.CatchUp(ctx)
+	return s.opts.Catalog.Resolve(ctx, t)
+}
+
 // partitionsOf expands a partitioned topic's name. Any other stands for itself.
-func (s *Server) partitionsOf(ctx context.Context, t name.Topic) ([]name.Topic, error) {
-	found, err := s.opts.Catalog.ResolveFresh(ctx, t)
-	if err != nil {
-		return nil, err
-	}
+func partitionsOf(found catalog.Resolved) []name.Topic {
 	if found.Partition >= 0 {
-		return []name.Topic{t}, nil
+		return []name.Topic{found.Topic.Name.Partition(found.Partition)}
 	}
-	return mapSlice(found.Topic.Indexes(), t.Partition), nil
+	return mapSlice(found.Topic.Indexes(), found.Topic.Name.Partition)
 }
 
 // eachPartition gathers results in order, and stops at the first error.

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"geminga/internal/base/wire/pulsarwire"
@@ -20,6 +21,8 @@ const (
 	requestTimeout = 10 * time.Second
 	// lingerTime is how long a closing connection tries to get its last words out.
 	lingerTime = time.Second
+	// farewellTime is the same for a closing server, whose last words are receipts.
+	farewellTime = 2 * time.Second
 
 	// maxRequestBytes limits a command other than SEND, ACK and REDELIVER.
 	maxRequestBytes = 1 << 20
@@ -38,11 +41,14 @@ var errViolation = errors.New("protocol violation")
 type conn struct {
 	server *Server
 	socket net.Conn
-	// arrivedOn is the advertised listener whose port the client came to, if any.
-	arrivedOn string
-	log       *slog.Logger
-	ctx       context.Context // Ends, with the reason, when the connection does.
-	cancel    context.CancelCauseFunc
+	log    *slog.Logger
+	ctx    context.Context // Ends, with the reason, when the connection does.
+	cancel context.CancelCauseFunc
+
+	// arrivedOn is the advertised listener whose port the client came to, if any,
+	// and lookupListener the one that answered its last lookup, if it made any.
+	arrivedOn      string
+	lookupListener atomic.Pointer[string]
 
 	out      outbox
 	liveness liveness
@@ -61,13 +67,15 @@ type conn struct {
 	mu        sync.Mutex
 	producers map[uint64]*producer
 	consumers map[uint64]*consumer
+	// sentOn holds the consumer ids that were lately sent on without attaching.
+	sentOn map[uint64]bool
 }
 
 func newConn(s *Server, socket net.Conn, alreadyRead []byte, listenerName string) *conn {
 	c := &conn{
 		server: s, socket: socket, arrivedOn: listenerName, log: s.opts.Logger.With("client", socket.RemoteAddr().String()),
 		sending: newCredit(s.opts.PublishBufferBytes / 4), asking: newCredit(requestCredit), large: make(chan struct{}, 1),
-		producers: map[uint64]*producer{}, consumers: map[uint64]*consumer{},
+		producers: map[uint64]*producer{}, consumers: map[uint64]*consumer{}, sentOn: map[uint64]bool{},
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.in.init(c, alreadyRead)
@@ -107,12 +115,31 @@ func (c *conn) close(cause error) {
 func (c *conn) linger() {
 	ctx, cancel := context.WithTimeout(c.ctx, lingerTime)
 	defer cancel()
-	c.out.drain(ctx)
-	if half, ok := c.socket.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
+	if c.endOutput(ctx) {
 		deadline, _ := ctx.Deadline()
 		_ = c.socket.SetReadDeadline(deadline)
 		_, _ = io.CopyN(io.Discard, c.socket, int64(c.in.limit()))
 	}
+}
+
+// farewell is linger for a connection whose reader still runs. The client hangs
+// up once it has read everything, which ends the reader.
+func (c *conn) farewell(ctx context.Context) {
+	if c.endOutput(ctx) {
+		select {
+		case <-c.ctx.Done():
+		case <-ctx.Done():
+		}
+	}
+	c.close(net.ErrClosed)
+}
+
+// endOutput sends what is queued, and reports whether it could then close the
+// socket for writing alone.
+func (c *conn) endOutput(ctx context.Context) bool {
+	c.out.seal(ctx)
+	half, ok := c.socket.(interface{ CloseWrite() error })
+	return ok && half.CloseWrite() == nil
 }
 
 func (c *conn) detachAll() {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"geminga/internal/base/entry"
+	"geminga/internal/base/name"
 	"geminga/internal/base/wire/pulsarwire"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 	"geminga/internal/topics/dispatch"
@@ -23,45 +24,96 @@ type consumer struct {
 	*conn
 	id uint64
 	// These are set before it attaches.
+	topicName name.Topic
 	topic     *topic.Topic
 	partition int32
 	// handle is nil while attaching. It changes under conn.mu.
-	handle  atomic.Pointer[topic.Consumer]
-	stalled bool // Guarded by the outbox.
+	handle atomic.Pointer[topic.Consumer]
+	// interrupted says that the topic let go of it before it had its answer.
+	interrupted atomic.Bool
+	stalled     bool // Guarded by the outbox.
 }
 
+// handleSubscribe starts afresh a consumer that is attached already. Its client
+// has thrown away what it was sent, as the Go client does when it reconnects twice.
 func (c *conn) handleSubscribe(cmd *pb.CommandSubscribe) request {
+	var former *topic.Consumer
+	defer func() { // Outside the lock, which the topic's loop may want.
+		if former != nil {
+			former.Detach()
+		}
+	}()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch old := c.consumers[cmd.GetConsumerId()]; {
-	case old != nil && old.handle.Load() != nil:
-		c.answer(cmd.GetRequestId(), nil)
-	case old != nil:
+	old := c.consumers[cmd.GetConsumerId()]
+	if old != nil {
+		former = old.handle.Load()
+	}
+	switch {
+	case old != nil && former == nil:
 		c.answer(cmd.GetRequestId(), errPending)
-	case len(c.consumers) >= maxAttached:
+	case old == nil && len(c.consumers) >= maxAttached:
 		c.answer(cmd.GetRequestId(), errTooMany)
 	default:
 		s := &consumer{conn: c, id: cmd.GetConsumerId()}
 		c.consumers[s.id] = s
-		return with(s.attach, cmd)
+		return attaching(c, s.attach, cmd)
 	}
 	return nil
 }
 
 func (s *consumer) attach(ctx context.Context, cmd *pb.CommandSubscribe) {
-	handle, err := s.open(ctx, cmd)
+	err := outlastUnload(func() error {
+		handle, err := s.open(ctx, cmd)
+		if err != nil {
+			return err
+		}
+		if err = s.admit(cmd.GetRequestId(), handle); err != nil {
+			handle.Detach()
+		}
+		return err
+	})
+	if err == nil {
+		return
+	}
+	var answer *pb.BaseCommand
+	if s.strands(err) && s.maySendOn() {
+		answer = s.server.rehearse(ctx, s.topicName, &pb.BaseCommand{Type: pb.BaseCommand_SUBSCRIBE.Enum(), Subscribe: cmd}, s.closeCommand(nil))
+	}
 	s.mu.Lock()
-	if err == nil && s.consumers[s.id] != s {
-		err = topic.ErrClosed // Either side closed it meanwhile.
-		defer handle.Detach()
-	}
 	defer s.mu.Unlock()
-	if err != nil {
-		s.forget()
-	} else {
-		s.handle.Store(handle)
+	if !s.forget() || answer == nil {
+		s.answer(cmd.GetRequestId(), err)
+	} else if s.reply(answer); answer.Error == nil {
+		s.reply(s.closeCommand(s.successorURL(s.topicName)))
 	}
-	s.answer(cmd.GetRequestId(), err)
+}
+
+// admit answers an attach, unless either side has closed the consumer meanwhile.
+func (s *consumer) admit(requestID uint64, handle *topic.Consumer) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.consumers[s.id] != s:
+		return errAbandoned
+	case s.interrupted.Load():
+		return topic.ErrClosed
+	}
+	s.handle.Store(handle)
+	s.answer(requestID, nil)
+	return nil
+}
+
+// maySendOn allows that once in a while, so that a client whose every address
+// leads here gets errors, and backs off.
+func (s *consumer) maySendOn() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sentOn[s.id] || len(s.sentOn) >= maxAttached {
+		return false
+	}
+	s.sentOn[s.id] = true
+	return true
 }
 
 // forget frees the id, and reports whether it was still this consumer's. The
@@ -79,10 +131,14 @@ func (s *consumer) open(ctx context.Context, cmd *pb.CommandSubscribe) (*topic.C
 	if err != nil {
 		return nil, err
 	}
-	t, err := s.loadTopic(ctx, cmd.GetTopic(), cmd.GetForceTopicCreation())
+	if s.topicName, err = parseTopic(cmd.GetTopic()); err != nil {
+		return nil, err
+	}
+	t, err := s.loadTopic(ctx, s.topicName, cmd.GetForceTopicCreation())
 	if err != nil {
 		return nil, err
 	}
+	s.interrupted.Store(false)
 	_, partition := t.Name().SplitPartition()
 	s.topic, s.partition = t, int32(partition)
 	if err := s.checkSchema(ctx, t, cmd.GetSchema()); err != nil {
@@ -205,11 +261,17 @@ func (c *conn) unsubscribe(ctx context.Context, cmd *pb.CommandUnsubscribe) {
 func (s *consumer) Dropped() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.forget() && s.handle.Load() != nil {
-		s.reply(&pb.BaseCommand{
-			Type:          pb.BaseCommand_CLOSE_CONSUMER.Enum(),
-			CloseConsumer: &pb.CommandCloseConsumer{ConsumerId: &s.id, RequestId: new(noRequest)},
-		})
+	if s.handle.Load() == nil {
+		s.interrupted.Store(true)
+	} else if s.forget() {
+		s.reply(s.closeCommand(s.successorURL(s.topicName)))
+	}
+}
+
+func (s *consumer) closeCommand(nextURL *string) *pb.BaseCommand {
+	return &pb.BaseCommand{
+		Type:          pb.BaseCommand_CLOSE_CONSUMER.Enum(),
+		CloseConsumer: &pb.CommandCloseConsumer{ConsumerId: &s.id, RequestId: new(noRequest), AssignedBrokerServiceUrl: nextURL},
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"geminga/internal/base/meta"
 	"geminga/internal/base/name"
 	"geminga/internal/base/wire/pulsarwire"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
@@ -20,6 +21,7 @@ var (
 	errUnsupported  = errors.New("not supported")
 	errTimeout      = errors.New("storage or metadata did not answer in time; try again")
 	errPending      = errors.New("an earlier request with this id is still under way; try again")
+	errAbandoned    = errors.New("the client closed it before it had attached")
 	errNoConsumer   = errors.New("the consumer is not attached to this connection")
 	errTooMany      = fmt.Errorf("%w: a connection may have at most %d producers and as many consumers; open another", topic.ErrNotAllowed, maxAttached)
 	errTransactions = fmt.Errorf("Transactions are not enabled. They are %w by geminga", errUnsupported) //nolint:staticcheck // Pulsar's words.
@@ -32,6 +34,7 @@ var codes = []struct {
 	code pb.ServerError
 }{
 	{errUnsupported, pb.ServerError_NotAllowedError},
+	{ErrNoListener, pb.ServerError_NotAllowedError},
 	{catalog.ErrUnsupported, pb.ServerError_NotAllowedError},
 	{topic.ErrNotAllowed, pb.ServerError_NotAllowedError},
 	{broker.ErrPartitioned, pb.ServerError_NotAllowedError},
@@ -65,7 +68,20 @@ func describe(err error) (code *pb.ServerError, message *string) {
 	for _, codeName := range pb.ServerError_name {
 		text = strings.ReplaceAll(text, codeName, strings.ToLower(codeName))
 	}
+	if errors.Is(err, meta.ErrUnavailable) || errors.Is(err, errTimeout) || errors.Is(err, broker.ErrClosed) {
+		// ServiceNotReady would make the C++ client hang up on its other topics (P6).
+		return pb.ServerError_MetadataError.Enum(), &text
+	}
 	return pb.ServerError_ServiceNotReady.Enum(), &text
+}
+
+// describeLookup is describe for lookups and partition counts. There every client
+// hangs up on ServiceNotReady, and its other producers then repeat their sends.
+func describeLookup(err error) (code *pb.ServerError, message *string) {
+	if code, message = describe(err); *code == pb.ServerError_ServiceNotReady {
+		code = pb.ServerError_MetadataError.Enum()
+	}
+	return code, message
 }
 
 // refuseUnsupported answers the requests of features that are not built. Any

@@ -65,7 +65,7 @@ func (c *conn) startKeepAlive() {
 			c.close(fmt.Errorf("%w: it answered no ping within %s", errUnresponsive, interval))
 		default:
 			c.ping()
-			c.forgetDroppedProducers(interval)
+			c.forgetDropped(interval)
 		}
 	})
 }

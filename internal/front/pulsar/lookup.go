@@ -1,6 +1,7 @@
 package pulsar
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/hex"
@@ -28,38 +29,46 @@ func parseTopic(text string) (name.Topic, error) {
 
 func (c *conn) lookup(ctx context.Context, cmd *pb.CommandLookupTopic) {
 	response := &pb.CommandLookupTopicResponse{RequestId: cmd.RequestId}
-	if owner, err := c.findOwner(ctx, cmd); err != nil {
+	listener := cmp.Or(strings.TrimSpace(cmd.GetAdvertisedListenerName()), c.arrivedOn)
+	if url, err := c.findOwner(ctx, cmd.GetTopic(), listener); err != nil {
 		if errors.Is(err, broker.ErrClosed) {
-			// The end of the connection is the answer. A Go client that tried to attach
-			// here would reconnect twice, which repeats sends and discards deliveries;
-			// one that was refused would hang up on its last receipts.
+			// The end of the connection is the answer. It is the only failure of a lookup
+			// that the Go client retries, at the next of its addresses.
 			<-ctx.Done()
 		}
 		response.Response = pb.CommandLookupTopicResponse_Failed.Enum()
-		response.Error, response.Message = describe(err)
+		response.Error, response.Message = describeLookup(err)
 	} else {
+		c.lookupListener.Store(new(strings.Clone(listener)))
 		response.Response, response.Authoritative = pb.CommandLookupTopicResponse_Connect.Enum(), new(true)
-		response.BrokerServiceUrl = &owner.ServiceURL
-		response.ProxyThroughServiceUrl = new(c.server.opts.ProxyThroughServiceURL)
+		response.BrokerServiceUrl = &url
+		response.ProxyThroughServiceUrl = new(c.server.opts.ProxyThroughServiceURL && listener == "")
 	}
 	c.reply(&pb.BaseCommand{Type: pb.BaseCommand_LOOKUP_RESPONSE.Enum(), LookupTopicResponse: response})
 }
 
-func (c *conn) findOwner(ctx context.Context, cmd *pb.CommandLookupTopic) (broker.Owner, error) {
-	if cmd.GetAdvertisedListenerName() != "" {
-		return broker.Owner{}, fmt.Errorf("named listeners are %w; leave the client's listener name empty", errUnsupported)
-	}
-	t, err := parseTopic(cmd.GetTopic())
+func (c *conn) findOwner(ctx context.Context, text, listener string) (serviceURL string, _ error) {
+	t, err := parseTopic(text)
 	if err != nil {
-		return broker.Owner{}, err
+		return "", err
 	}
-	return c.server.opts.Broker.Lookup(ctx, t)
+	owner, err := c.server.opts.Broker.Lookup(ctx, t)
+	if err != nil {
+		return "", err
+	}
+	url, err := ServiceURL(owner.Address, listener)
+	if err != nil && listener == c.arrivedOn {
+		// The name is right, so this is not final: the owner may not be set up for it yet.
+		err = errors.New(err.Error())
+	}
+	return url, err
 }
 
 func (c *conn) partitionedMetadata(ctx context.Context, cmd *pb.CommandPartitionedTopicMetadata) {
 	partitions := 0
 	t, err := parseTopic(cmd.GetTopic())
 	if err == nil {
+		c.server.opts.Catalog.CatchUp(ctx) // A client keeps the count, even that of a topic since made anew.
 		partitions, err = c.server.opts.Broker.PartitionCount(ctx, t, cmd.GetMetadataAutoCreationEnabled())
 	} else if errors.Is(err, errTransactions) {
 		err = nil // Clients explain a count of 0 to their users, and hide an error's text.
@@ -67,7 +76,7 @@ func (c *conn) partitionedMetadata(ctx context.Context, cmd *pb.CommandPartition
 	response := &pb.CommandPartitionedTopicMetadataResponse{RequestId: cmd.RequestId}
 	if err != nil {
 		response.Response = pb.CommandPartitionedTopicMetadataResponse_Failed.Enum()
-		response.Error, response.Message = describe(err)
+		response.Error, response.Message = describeLookup(err)
 	} else {
 		response.Response, response.Partitions = pb.CommandPartitionedTopicMetadataResponse_Success.Enum(), new(uint32(partitions))
 	}

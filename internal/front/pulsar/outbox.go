@@ -34,8 +34,10 @@ type outbox struct {
 	mu       sync.Mutex
 	queued   *frames       // Nil if there are none.
 	writing  bool          // A goroutine is writing, and will take what is queued.
+	owed     int           // Answers to come that the connection should not end without.
+	sealed   bool          // Whatever is queued from now on is discarded.
 	stalled  []*consumer   // Found no room, and wait to be woken.
-	progress chan struct{} // Closed when the writer next takes or ends. Nil if nobody waits.
+	progress chan struct{} // Closed when the writer takes or ends, or owed changes. Nil if nobody waits.
 }
 
 // frames is bytes of our own, with shared bodies to be spliced in.
@@ -115,8 +117,28 @@ func (o *outbox) awaitRoom(ctx context.Context) error {
 	return o.await(ctx, func() bool { return !o.congested() })
 }
 
-// drain returns when all is written, or will not be.
-func (o *outbox) drain(ctx context.Context) { _ = o.await(ctx, func() bool { return !o.writing }) }
+func (o *outbox) owe(answers int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.owed += answers
+	o.noteProgress()
+}
+
+// seal returns when all that is queued or owed is written, or will not be. A
+// later write would fail and close the socket, before the client had read it all.
+func (o *outbox) seal(ctx context.Context) {
+	_ = o.await(ctx, func() bool {
+		o.sealed = o.sealed || !o.writing && o.owed == 0
+		return o.sealed
+	})
+}
+
+func (o *outbox) noteProgress() {
+	if o.progress != nil {
+		close(o.progress)
+		o.progress = nil
+	}
+}
 
 func (o *outbox) await(ctx context.Context, reached func() bool) error {
 	for {
@@ -139,7 +161,10 @@ func (o *outbox) await(ctx context.Context, reached func() bool) error {
 }
 
 func (o *outbox) startWriter() {
-	if !o.writing && o.queued != nil {
+	if o.sealed {
+		o.queued = nil
+		o.replyBytes.Store(0)
+	} else if !o.writing && o.queued != nil {
 		o.writing = true
 		go o.writeAll()
 	}
@@ -166,10 +191,7 @@ func (o *outbox) take() (q *frames, stalled []*consumer) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	q, o.queued, o.writing = o.queued, nil, o.queued != nil
-	if o.progress != nil {
-		close(o.progress)
-		o.progress = nil
-	}
+	o.noteProgress()
 	if q == nil {
 		return nil, nil
 	}

@@ -1,6 +1,7 @@
 package pulsar
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -8,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"geminga/internal/base/name"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 	"geminga/internal/topics/topic"
 )
@@ -15,15 +17,24 @@ import (
 // noRequest is the request id of a command that the server starts.
 const noRequest uint64 = math.MaxUint64
 
+// resendPause is how long a producer must have been silent to count as waiting
+// for an answer.
+const resendPause = 10 * time.Millisecond
+
 // producer is one of a connection's producer ids.
 type producer struct {
 	*conn
-	id uint64
+	id    uint64
+	topic name.Topic // Set before it attaches.
 	// handle is nil while attaching and once dropped. It changes under conn.mu.
 	handle atomic.Pointer[topic.Producer]
+	// interrupted says that the topic let go of it before it had its answer.
+	interrupted atomic.Bool
+	runs        atomic.Uint64 // Counts its runs of sends.
 
 	// These are guarded by conn.mu.
 	success *pb.CommandProducerSuccess // Kept for a repeated request.
+	epoch   uint64                     // The client's count of its reconnections.
 	// droppedAt is when the server let go. The id stays known for a while, since
 	// the client may have more sends on their way.
 	droppedAt time.Time
@@ -33,6 +44,9 @@ func (c *conn) handleProducer(cmd *pb.CommandProducer) request {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch old := c.producers[cmd.GetProducerId()]; {
+	case old != nil && old.handle.Load() != nil && cmd.GetEpoch() > old.epoch:
+		old.epoch = cmd.GetEpoch()
+		return attaching(c, old.reattach, cmd)
 	case old != nil && old.handle.Load() != nil:
 		old.confirm(cmd.GetRequestId())
 	case old != nil && old.droppedAt.IsZero():
@@ -40,29 +54,77 @@ func (c *conn) handleProducer(cmd *pb.CommandProducer) request {
 	case old == nil && len(c.producers) >= maxAttached:
 		c.answer(cmd.GetRequestId(), errTooMany)
 	default:
-		p := &producer{conn: c, id: cmd.GetProducerId()}
+		p := &producer{conn: c, id: cmd.GetProducerId(), epoch: cmd.GetEpoch()}
 		c.producers[p.id] = p
-		return with(p.attach, cmd)
+		return attaching(c, p.attach, cmd)
 	}
 	return nil
 }
 
 func (p *producer) attach(ctx context.Context, cmd *pb.CommandProducer) {
-	handle, success, err := p.open(ctx, cmd)
-	p.mu.Lock()
-	if err == nil && (p.producers[p.id] != p || !p.droppedAt.IsZero()) {
-		err = topic.ErrClosed // Either side closed it meanwhile.
-		defer handle.Detach()
-	}
-	defer p.mu.Unlock()
-	if err != nil {
-		p.droppedAt = time.Now()
-		p.answer(cmd.GetRequestId(), err)
+	err := outlastUnload(func() error {
+		handle, success, err := p.open(ctx, cmd)
+		if err != nil {
+			return err
+		}
+		if err = p.admit(cmd.GetRequestId(), handle, success); err != nil {
+			handle.Detach()
+		}
+		return err
+	})
+	if err == nil {
 		return
+	}
+	var answer *pb.BaseCommand
+	if p.strands(err) && cmd.GetEpoch() == 0 {
+		answer = p.server.rehearse(ctx, p.topic, &pb.BaseCommand{Type: pb.BaseCommand_PRODUCER.Enum(), Producer: cmd}, p.closeCommand(nil))
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	wanted := p.droppedAt.IsZero()
+	if p.droppedAt = time.Now(); answer == nil || !wanted {
+		p.answer(cmd.GetRequestId(), err)
+	} else if p.reply(answer); answer.Error == nil {
+		p.reply(p.closeCommand(p.successorURL(p.topic)))
+	}
+}
+
+// admit answers an attach, unless either side has closed the producer meanwhile.
+func (p *producer) admit(requestID uint64, handle *topic.Producer, success *pb.CommandProducerSuccess) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.producers[p.id] != p || !p.droppedAt.IsZero():
+		return errAbandoned
+	case p.interrupted.Load():
+		return topic.ErrClosed
 	}
 	p.handle.Store(handle)
 	p.success = success
-	p.confirm(cmd.GetRequestId())
+	p.confirm(requestID)
+	return nil
+}
+
+// reattach answers a client that reconnects a producer which is attached, as the
+// Go client does after losing a connection during an attach. It will then send
+// again whatever has no receipt, so the answer waits until all of that has one.
+func (p *producer) reattach(ctx context.Context, cmd *pb.CommandProducer) {
+	var err error
+	for handle := p.handle.Load(); handle != nil && err == nil; handle = p.handle.Load() {
+		runs := p.runs.Load()
+		time.Sleep(resendPause)
+		p.Alive(ctx) // The answer to a ping comes behind what the client has written.
+		if err = cmp.Or(handle.Settle(ctx), context.Cause(ctx)); p.runs.Load() == runs {
+			break
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err == nil && p.handle.Load() != nil {
+		p.confirm(cmd.GetRequestId())
+	} else {
+		p.answer(cmd.GetRequestId(), cmp.Or(err, topic.ErrClosed))
+	}
 }
 
 func (p *producer) open(ctx context.Context, cmd *pb.CommandProducer) (*topic.Producer, *pb.CommandProducerSuccess, error) {
@@ -77,10 +139,14 @@ func (p *producer) open(ctx context.Context, cmd *pb.CommandProducer) (*topic.Pr
 	if err != nil {
 		return nil, nil, err
 	}
-	t, err := p.loadTopic(ctx, cmd.GetTopic(), true)
+	if p.topic, err = parseTopic(cmd.GetTopic()); err != nil {
+		return nil, nil, err
+	}
+	t, err := p.loadTopic(ctx, p.topic, true)
 	if err != nil {
 		return nil, nil, err
 	}
+	p.interrupted.Store(false)
 	version, err := p.registerSchema(ctx, t.Name(), cmd.GetSchema())
 	if err != nil {
 		return nil, nil, err
@@ -94,14 +160,6 @@ func (p *producer) open(ctx context.Context, cmd *pb.CommandProducer) (*topic.Pr
 	return handle, &pb.CommandProducerSuccess{ProducerName: &producerName, LastSequenceId: new(int64(-1)), SchemaVersion: version}, err
 }
 
-func (c *conn) loadTopic(ctx context.Context, text string, mayCreate bool) (*topic.Topic, error) {
-	topicName, err := parseTopic(text)
-	if err != nil {
-		return nil, err
-	}
-	return c.server.opts.Broker.Topic(ctx, topicName, mayCreate)
-}
-
 func (p *producer) confirm(requestID uint64) {
 	p.success.RequestId = &requestID
 	p.reply(&pb.BaseCommand{Type: pb.BaseCommand_PRODUCER_SUCCESS.Enum(), ProducerSuccess: p.success})
@@ -111,18 +169,26 @@ func (p *producer) confirm(requestID uint64) {
 func (p *producer) Dropped() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.droppedAt = time.Now()
-	if p.handle.Swap(nil) != nil && p.producers[p.id] == p {
-		p.reply(&pb.BaseCommand{
-			Type:          pb.BaseCommand_CLOSE_PRODUCER.Enum(),
-			CloseProducer: &pb.CommandCloseProducer{ProducerId: &p.id, RequestId: new(noRequest)},
-		})
+	if p.handle.Swap(nil) == nil {
+		p.interrupted.Store(true)
+		return
+	}
+	if p.droppedAt = time.Now(); p.producers[p.id] == p {
+		p.reply(p.closeCommand(p.successorURL(p.topic)))
 	}
 }
 
-func (c *conn) forgetDroppedProducers(age time.Duration) {
+func (p *producer) closeCommand(nextURL *string) *pb.BaseCommand {
+	return &pb.BaseCommand{
+		Type:          pb.BaseCommand_CLOSE_PRODUCER.Enum(),
+		CloseProducer: &pb.CommandCloseProducer{ProducerId: &p.id, RequestId: new(noRequest), AssignedBrokerServiceUrl: nextURL},
+	}
+}
+
+func (c *conn) forgetDropped(age time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	clear(c.sentOn)
 	maps.DeleteFunc(c.producers, func(_ uint64, p *producer) bool {
 		return !p.droppedAt.IsZero() && time.Since(p.droppedAt) >= age
 	})

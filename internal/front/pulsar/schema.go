@@ -2,7 +2,6 @@ package pulsar
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 
@@ -49,20 +48,18 @@ func (c *conn) checkSchema(ctx context.Context, t *topic.Topic, given *pb.Schema
 	if err != nil {
 		return err
 	}
-	if _, err = c.server.opts.Schemas.Check(ctx, found.Topic, s); !errors.Is(err, schema.ErrNotFound) {
+	empty, err := t.Empty()
+	if err != nil {
 		return err
 	}
-	empty, err := t.Empty()
-	if err == nil && empty {
-		_, err = c.server.opts.Schemas.Register(ctx, found.Topic, s)
-	}
-	return err
+	return c.server.opts.Schemas.CheckReader(ctx, found.Topic, s, empty)
 }
 
 func (c *conn) getOrCreateSchema(ctx context.Context, cmd *pb.CommandGetOrCreateSchema) {
 	response := &pb.CommandGetOrCreateSchemaResponse{RequestId: cmd.RequestId}
 	t, err := parseTopic(cmd.GetTopic())
 	if err == nil {
+		c.server.opts.Catalog.CatchUp(ctx)
 		response.SchemaVersion, err = c.registerSchema(ctx, t, cmd.GetSchema())
 	}
 	if err != nil {
@@ -96,6 +93,7 @@ func (c *conn) findSchema(ctx context.Context, cmd *pb.CommandGetSchema) (schema
 	if err != nil {
 		return schema.Stored{}, err
 	}
+	c.server.opts.Catalog.CatchUp(ctx) // Any broker is asked, and the topic may have been made anew.
 	found, err := c.server.opts.Broker.Resolve(ctx, t, false)
 	if err != nil {
 		return schema.Stored{}, err

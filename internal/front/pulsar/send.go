@@ -130,6 +130,7 @@ func (c *conn) publishRun() error {
 	if handle == nil {
 		return nil // The client sends them again once it has attached.
 	}
+	p.runs.Add(1)
 	size := 0
 	for i := range sends {
 		size += entry.PulsarSize(sends[i].checked)

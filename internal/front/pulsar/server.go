@@ -6,6 +6,8 @@
 //
 // Invariants:
 //   - A receipt follows the sync, and a producer's receipts keep its order.
+//   - A producer is closed only after its last receipt, so that what it sends
+//     again, here or to the topic's next owner, is not stored twice.
 //   - Nothing that a topic calls here blocks, so no client can stall a topic.
 //   - Whatever a client makes the server hold takes credit first. A client
 //     without credit is not read from, and one that does not read is cut off (P7).
@@ -26,6 +28,7 @@ import (
 
 	"geminga/internal/base/name"
 	"geminga/internal/cluster/broker"
+	"geminga/internal/cluster/peer"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/schema"
 	"geminga/internal/topics/topic"
@@ -43,9 +46,10 @@ type Broker interface {
 // Catalog is what connections need from the catalog.
 type Catalog interface {
 	Topics(ctx context.Context, n name.Namespace) ([]catalog.Topic, error)
+	CatchUp(ctx context.Context)
 }
 
-// Options configures a Server. Every field is required.
+// Options configures a Server. Every field but Dial is required.
 type Options struct {
 	Broker  Broker
 	Catalog Catalog
@@ -64,6 +68,8 @@ type Options struct {
 	// PublishBufferBytes bounds the messages that are read and not yet durable.
 	// Half as much again may be held by large frames that are still arriving.
 	PublishBufferBytes int64
+	// Dial reaches the Pulsar ports of other brokers.
+	Dial peer.DialFunc
 }
 
 // Server accepts Pulsar connections. It is safe for concurrent use.
@@ -72,6 +78,7 @@ type Server struct {
 	// Frames that are still arriving have credit of their own, so that a client
 	// that stops halfway cannot keep anyone's whole frames from the disk.
 	storing, arriving *credit
+	rehearsals        chan struct{} // A slot for each one under way.
 
 	namePrefix string
 	names      atomic.Uint64
@@ -85,11 +92,15 @@ type Server struct {
 
 // NewServer returns a server with no listener.
 func NewServer(opts Options) *Server {
+	if opts.Dial == nil {
+		opts.Dial = dialTCP
+	}
 	return &Server{
 		opts: opts, storing: newCredit(opts.PublishBufferBytes), arriving: newCredit(opts.PublishBufferBytes / 2),
 		// Random, so that names are unique across brokers and restarts.
 		namePrefix: fmt.Sprintf("%s-%016x", opts.Cluster, rand.Uint64()),
 		conns:      map[*conn]struct{}{},
+		rehearsals: make(chan struct{}, maxRehearsals),
 	}
 }
 
@@ -155,8 +166,8 @@ func (s *Server) Connections() int {
 	return len(s.conns)
 }
 
-// Close stops listening, gives each connection a moment to send what is queued,
-// and closes it. Close the broker first, so that this includes the last receipts.
+// Close stops listening, gives each client a moment to read what is queued, and
+// hangs up. Close the broker first, so that this includes the last receipts.
 func (s *Server) Close() {
 	s.mu.Lock()
 	s.closed = true
@@ -165,12 +176,13 @@ func (s *Server) Close() {
 	for _, listener := range listeners {
 		_ = listener.Close()
 	}
-	deadline, cancel := context.WithTimeout(context.Background(), lingerTime)
+	deadline, cancel := context.WithTimeout(context.Background(), farewellTime)
 	defer cancel()
+	var farewells sync.WaitGroup
 	for _, c := range conns {
-		c.out.drain(deadline)
-		c.close(net.ErrClosed)
+		farewells.Go(func() { c.farewell(deadline) })
 	}
+	farewells.Wait()
 	s.running.Wait()
 }
 
