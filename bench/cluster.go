@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,11 +10,15 @@ import (
 	"time"
 
 	"github.com/shirou/gopsutil/v4/process"
+	"golang.org/x/sync/errgroup"
 
 	"geminga/internal/app/perf"
 )
 
-const freezeTimeout = 10 * time.Second
+const (
+	freezeTimeout = 10 * time.Second
+	stopTimeout   = time.Minute
+)
 
 // quorums are a ledger's ensemble size, write quorum and ack quorum.
 type quorums struct{ ensemble, write, ack int }
@@ -29,6 +31,16 @@ func (q quorums) String() string { return fmt.Sprintf("%d/%d/%d", q.ensemble, q.
 type layout struct {
 	brokers, bookies int
 	quorums          quorums
+	// allRoles makes each broker a bookie and a meta node too, and adds no others.
+	allRoles bool
+}
+
+func (q quorums) flags() []string {
+	return []string{
+		"--set", fmt.Sprint("managedLedgerDefaultEnsembleSize=", q.ensemble),
+		"--set", fmt.Sprint("managedLedgerDefaultWriteQuorum=", q.write),
+		"--set", fmt.Sprint("managedLedgerDefaultAckQuorum=", q.ack),
+	}
 }
 
 // A site starts clusters, one at a time.
@@ -39,8 +51,9 @@ type site struct {
 	journals string
 }
 
-// A cluster is a set of geminga processes with one role each.
+// A cluster is a set of geminga processes.
 type cluster struct {
+	// A node with all roles is only among the brokers, and meta is then nil.
 	meta             *node
 	bookies, brokers []*node
 	// dirs are removed when it stops.
@@ -80,8 +93,19 @@ func (s site) populate(ctx context.Context, c *cluster, l layout) error {
 		}
 		c.dirs = append(c.dirs, dir)
 	}
+	start := s.startRolesApart
+	if l.allRoles {
+		start = s.startRolesTogether
+	}
+	if err := start(ctx, c, l); err != nil {
+		return err
+	}
+	// The first audit would otherwise fall into a measurement.
+	return c.awaitRepair(ctx)
+}
+
+func (s site) startRolesApart(ctx context.Context, c *cluster, l layout) (err error) {
 	data, journals := c.dirs[0], c.dirs[1]
-	var err error
 	if c.meta, err = s.startNode(ctx, data, "meta", "--meta-port", "--roles", "meta", "--meta-peer-port", "0"); err != nil {
 		return err
 	}
@@ -96,17 +120,40 @@ func (s site) populate(ctx context.Context, c *cluster, l layout) error {
 		c.bookies = append(c.bookies, n)
 	}
 	for i := range l.brokers {
-		n, err := s.startNode(ctx, data, fmt.Sprintf("broker-%d", i+1), "--pulsar-port", "--roles", "broker", "--metadata-url", metadataURL,
-			"--set", fmt.Sprint("managedLedgerDefaultEnsembleSize=", l.quorums.ensemble),
-			"--set", fmt.Sprint("managedLedgerDefaultWriteQuorum=", l.quorums.write),
-			"--set", fmt.Sprint("managedLedgerDefaultAckQuorum=", l.quorums.ack))
+		n, err := s.startNode(ctx, data, fmt.Sprintf("broker-%d", i+1), "--pulsar-port",
+			append(l.quorums.flags(), "--roles", "broker", "--metadata-url", metadataURL)...)
 		if err != nil {
 			return err
 		}
 		c.brokers = append(c.brokers, n)
 	}
-	// The first audit would otherwise fall into a measurement.
-	return c.awaitRepair(ctx)
+	return nil
+}
+
+// startRolesTogether starts all nodes at once, since none is ready without a quorum.
+func (s site) startRolesTogether(ctx context.Context, c *cluster, l layout) error {
+	const portsEach = 5
+	ports, err := freePorts(portsEach * l.brokers)
+	if err != nil {
+		return err
+	}
+	blocks := slices.Collect(slices.Chunk(ports, portsEach))
+	names, peers := make([]string, l.brokers), make([]string, l.brokers)
+	for i, own := range blocks {
+		names[i] = fmt.Sprintf("node-%d", i+1)
+		peers[i] = names[i] + "=127.0.0.1:" + own[4]
+	}
+	c.brokers = make([]*node, l.brokers)
+	var starts errgroup.Group
+	for i, own := range blocks {
+		starts.Go(func() (err error) {
+			c.brokers[i], err = s.startNodeOn(ctx, own, c.dirs[0], names[i], "--pulsar-port", append(l.quorums.flags(),
+				"--roles", "meta,bookie,broker", "--bookie-port", own[2], "--meta-port", own[3], "--meta-peer-port", own[4],
+				"--meta-peers", strings.Join(peers, ","), "--set", "journalDirectories="+filepath.Join(c.dirs[1], names[i]))...)
+			return err
+		})
+	}
+	return starts.Wait()
 }
 
 // startNode returns once the node is ready. portFlag sets the port of its role.
@@ -115,6 +162,11 @@ func (s site) startNode(ctx context.Context, parent, name, portFlag string, args
 	if err != nil {
 		return nil, err
 	}
+	return s.startNodeOn(ctx, ports, parent, name, portFlag, args...)
+}
+
+// startNodeOn is startNode with the first of ports for HTTP, and the second for portFlag.
+func (s site) startNodeOn(ctx context.Context, ports []string, parent, name, portFlag string, args ...string) (*node, error) {
 	n := &node{dir: filepath.Join(parent, name), httpURL: "http://127.0.0.1:" + ports[0], address: "127.0.0.1:" + ports[1]}
 	if err := os.Mkdir(n.dir, 0o755); err != nil {
 		return nil, err
@@ -134,6 +186,20 @@ func (n *node) start(ctx context.Context, l launch) error {
 	}
 	n.server = s
 	return nil
+}
+
+// restart stops the node with SIGTERM, and returns once it is ready again.
+func (n *node) restart(ctx context.Context) error {
+	if err := n.process.TerminateWithContext(ctx); err != nil {
+		return err
+	}
+	select {
+	case <-n.exited:
+	case <-time.After(stopTimeout):
+		return fmt.Errorf("%s still runs %v after SIGTERM", n.name, stopTimeout)
+	}
+	n.stop()
+	return n.start(ctx, n.launch)
 }
 
 // A fault takes a node away, and can bring it back with its data.
@@ -174,7 +240,10 @@ func freeze(ctx context.Context, n *node) error {
 	}
 }
 
-func (c *cluster) nodes() []*node { return slices.Concat([]*node{c.meta}, c.bookies, c.brokers) }
+// nodes returns those that have started.
+func (c *cluster) nodes() []*node {
+	return slices.DeleteFunc(slices.Concat([]*node{c.meta}, c.bookies, c.brokers), func(n *node) bool { return n == nil || n.server == nil })
+}
 
 func (c *cluster) servers() []*server {
 	var servers []*server
@@ -187,9 +256,7 @@ func (c *cluster) servers() []*server {
 // stop also takes a cluster that did not finish starting.
 func (c *cluster) stop() {
 	for _, n := range c.nodes() {
-		if n != nil && n.server != nil {
-			n.stop()
-		}
+		n.stop()
 	}
 	for _, dir := range c.dirs {
 		removeAll(dir)
@@ -212,8 +279,8 @@ func (c *cluster) newDriver(cfg perf.Config) (perf.Driver, error) {
 // createRetained creates a topic with a subscription that never acknowledges.
 func (c *cluster) createRetained(ctx context.Context, topic string) error {
 	url := c.brokers[0].httpURL + "/admin/v2/persistent/public/default/" + topic
-	if err := httpDo(ctx, http.MethodPut, url, io.Discard); err != nil {
+	if err := httpPut(ctx, url, ""); err != nil {
 		return err
 	}
-	return httpDo(ctx, http.MethodPut, url+"/subscription/retain", io.Discard)
+	return httpPut(ctx, url+"/subscription/retain", "")
 }

@@ -1,6 +1,6 @@
 // Bench runs the same workloads on geminga and on Apache Pulsar, and compares
-// them. Its storage suite measures a cluster of geminga processes. The method is
-// in docs/performance.md.
+// them. Its storage and brokers suites measure clusters of geminga processes. The
+// method is in docs/performance.md.
 //
 // Invariants:
 //   - One server or cluster runs at a time, on loopback, from an empty directory.
@@ -78,7 +78,7 @@ func newCommand() *cobra.Command {
 		},
 	}
 	cmd.CompletionOptions.DisableDefaultCmd = true
-	cmd.AddCommand(newStorageCommand())
+	cmd.AddCommand(newStorageCommand(), newBrokersCommand())
 	f := cmd.Flags()
 	f.StringSliceVar(&c.targets, "targets", targetNames(), "servers to measure")
 	f.StringSliceVar(&c.workloads, "workloads", workloadNames(), "workloads to run")
@@ -94,9 +94,14 @@ func (o *options) addFlags(cmd *cobra.Command, window time.Duration) {
 	f.SortFlags = false
 	f.DurationVar(&o.window, "window", window, "time to measure each workload")
 	f.DurationVar(&o.warmup, "warmup", 2*time.Second, "time under load before each window")
+	f.StringVar(&o.profileDir, "profile", "", "save a CPU profile of geminga for each workload in this `directory`")
+	o.addServerFlags(cmd)
+}
+
+func (o *options) addServerFlags(cmd *cobra.Command) {
+	f := cmd.Flags()
 	f.StringArrayVar(&o.settings, "set", nil, "`KEY=VALUE` setting for geminga; may be repeated")
 	f.StringVar(&o.binary, "binary", "", "geminga binary to measure (default: build this checkout)")
-	f.StringVar(&o.profileDir, "profile", "", "save a CPU profile of geminga for each workload in this `directory`")
 	f.StringVar(&o.dir, "dir", "", "`directory` on the disk to measure (default: the user's cache directory)")
 	f.BoolVar(&o.asJSON, "json", false, "print the report as JSON")
 }

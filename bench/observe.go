@@ -3,14 +3,16 @@ package main
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+
+	"geminga/internal/front/ops"
 )
 
 // This file reads what a cluster says about itself.
@@ -109,13 +111,12 @@ type repairStatus struct {
 
 // repairStatus asks the meta node. The answer takes a call to each bookie, which
 // on a broker could help it to notice a fault.
-func (c *cluster) repairStatus(ctx context.Context) (status repairStatus, err error) {
-	var body bytes.Buffer
-	if err := httpGet(ctx, c.meta.httpURL+"/admin/v2/geminga/repair", &body); err != nil {
-		return status, err
+func (c *cluster) repairStatus(ctx context.Context) (repairStatus, error) {
+	asked := c.meta
+	if asked == nil {
+		asked = c.brokers[0]
 	}
-	err = json.Unmarshal(body.Bytes(), &status)
-	return status, err
+	return httpGetJSON[repairStatus](ctx, asked.httpURL+ops.Prefix+"repair")
 }
 
 // awaitRepair returns once no ledger is short of copies.
@@ -134,4 +135,32 @@ func (c *cluster) awaitRepair(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// leaderAmong returns the broker that a list of ours marks as the leader: that of
+// "brokers", or of "meta/members".
+func (c *cluster) leaderAmong(ctx context.Context, list string) (*node, error) {
+	type entry struct {
+		Name   string `json:"name"`
+		Leader bool   `json:"leader"`
+	}
+	entries, err := httpGetJSON[[]entry](ctx, c.brokers[0].httpURL+ops.Prefix+list)
+	if err != nil {
+		return nil, err
+	}
+	for _, n := range c.brokers {
+		if slices.Contains(entries, entry{Name: n.name, Leader: true}) {
+			return n, nil
+		}
+	}
+	return nil, fmt.Errorf("no node leads the %s: %+v", list, entries)
+}
+
+// bundles lists those of the brokers suite's namespace.
+func (c *cluster) bundles(ctx context.Context) ([]ops.Bundle, error) {
+	bundles, err := httpGetJSON[[]ops.Bundle](ctx, c.brokers[0].httpURL+ops.Prefix+"bundles/"+trafficNamespace)
+	if err == nil && len(bundles) == 0 {
+		err = errors.New("the namespace has no bundle")
+	}
+	return bundles, err
 }

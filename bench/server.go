@@ -1,8 +1,10 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/shirou/gopsutil/v4/process"
@@ -131,15 +134,29 @@ func (s *server) saveProfile(ctx context.Context, path string, d time.Duration) 
 }
 
 func httpGet(ctx context.Context, url string, body io.Writer) error {
-	return httpDo(ctx, http.MethodGet, url, body)
+	return httpDo(ctx, http.MethodGet, url, "", body)
 }
 
-func httpDo(ctx context.Context, method, url string, body io.Writer) error {
-	request, err := http.NewRequestWithContext(ctx, method, url, nil)
+func httpGetJSON[T any](ctx context.Context, url string) (value T, err error) {
+	var body bytes.Buffer
+	if err = httpGet(ctx, url, &body); err == nil {
+		err = json.Unmarshal(body.Bytes(), &value)
+	}
+	return value, err
+}
+
+func httpPut(ctx context.Context, url, document string) error {
+	return httpDo(ctx, http.MethodPut, url, document, io.Discard)
+}
+
+// httpDo sends a JSON document, which may be empty.
+func httpDo(ctx context.Context, method, url, document string, body io.Writer) error {
+	request, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(document))
 	if err != nil {
 		return err
 	}
 	request.Close = true
+	request.Header.Set("Content-Type", "application/json")
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return err
@@ -147,7 +164,8 @@ func httpDo(ctx context.Context, method, url string, body io.Writer) error {
 	if response.StatusCode == http.StatusOK || response.StatusCode == http.StatusNoContent {
 		_, err = io.Copy(body, response.Body)
 	} else {
-		err = fmt.Errorf("%s answered %s", url, response.Status)
+		reason, _ := io.ReadAll(io.LimitReader(response.Body, logTailBytes)) // The status will do without it.
+		err = fmt.Errorf("%s answered %s %s", url, response.Status, bytes.TrimSpace(reason))
 	}
 	return errors.Join(err, response.Body.Close())
 }
