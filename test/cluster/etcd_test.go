@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/apache/pulsar-client-go/pulsar"
+
 	"geminga/internal/base/meta/etcdtest"
 	"geminga/test/harness"
 )
@@ -155,6 +157,16 @@ metadataStorePassword=%s
 	}
 }
 
+// producerAddress changes when the producer's client connects anew.
+func (fl *flow) producerAddress() string {
+	fl.f.Helper()
+	stats := decode[struct{ Publishers []struct{ Address string } }](fl.f, fl.f.admin("GET", fl.path()+"/stats", ""))
+	if len(stats.Publishers) != 1 || stats.Publishers[0].Address == "" {
+		fl.f.Fatalf("%s has the producers %v", fl.topic, stats.Publishers)
+	}
+	return stats.Publishers[0].Address
+}
+
 // P6.
 func TestAttachedClientsCarryOnWhileEtcdIsFrozen(t *testing.T) {
 	// outage is longer than any lease.
@@ -175,11 +187,16 @@ func TestAttachedClientsCarryOnWhileEtcdIsFrozen(t *testing.T) {
 
 	f.run("and a bookie dies", func(f *fixture) {
 		all := flows{f.flow("first"), f.flow("second")}.load()
+		connection := all[0].producerAddress()
 		etcd.Freeze(f)
 		end := time.Now().Add(outage)
 		killVictim(f, all)
 		if status, answer := f.server.Do(f, "PUT", f.flow("refused").path(), ""); status != http.StatusServiceUnavailable {
 			f.Fatalf("creating a topic gave %d %s", status, answer)
+		}
+		// The refusal must not cost the client the connection that its producers share.
+		if _, err := f.client.CreateProducer(pulsar.ProducerOptions{Topic: f.flow("refused").topic}); err == nil {
+			f.Fatal("a producer created a topic")
 		}
 		for all.awaitProgress(); time.Now().Before(end); {
 			all.awaitProgress()
@@ -188,6 +205,7 @@ func TestAttachedClientsCarryOnWhileEtcdIsFrozen(t *testing.T) {
 		etcd.Thaw(f)
 		all = append(all, flows{f.flow("new").create(quorums{})}.load()...)
 		all.awaitProgress()
+		f.ok(differs("the producer's connection", all[0].producerAddress(), connection))
 		all.verify()
 	})
 	victim.Restart(f)

@@ -74,21 +74,22 @@ func (h history) check(log []delivery) error {
 }
 
 func (h history) checkOrder(log []delivery) error {
-	seen, highest := map[int]bool{}, -1
+	stored, highest := map[int]position{}, -1
 	last := position{-1, -1}
 	for _, d := range log {
+		earlier, seen := stored[d.number]
 		follows := d.at == position{last.ledger, last.entry + 1} || d.at.ledger > last.ledger && d.at.entry == 0
 		switch {
 		case d.number == unsent || d.number >= len(h.sent):
 			return fmt.Errorf("the message at %v was never sent", d.at)
 		case !follows:
 			return fmt.Errorf("%v comes straight after %v", d.at, last)
-		case seen[d.number] && !h.mayRepeat:
-			return fmt.Errorf("message %d is stored again at %v", d.number, d.at)
-		case !seen[d.number] && d.number < highest:
+		case seen && !h.mayRepeat:
+			return fmt.Errorf("message %d, with a receipt for %v, is stored at %v and stored again at %v", d.number, h.sent[d.number].receipt, earlier, d.at)
+		case !seen && d.number < highest:
 			return fmt.Errorf("message %d, at %v, comes after message %d", d.number, d.at, highest)
 		}
-		seen[d.number], highest, last = true, max(highest, d.number), d.at
+		stored[d.number], highest, last = d.at, max(highest, d.number), d.at
 	}
 	return nil
 }
