@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"geminga/internal/base/meta"
+	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/partition"
 	"geminga/internal/topics/stream/streampb"
 )
@@ -22,35 +25,80 @@ func Load(ctx context.Context, host *partition.Host, records partition.Records, 
 		}
 		s.end, s.lastLedger = markOf(origin.GetMark()), origin.GetLedger()
 	}
-	for _, kv := range records.Under(string(partition.Segments)) {
-		if err := s.loadSegment(ctx, kv); err != nil {
+	listings, err := decodeListings(records.Under(string(partition.Segments)))
+	if err != nil {
+		return nil, err
+	}
+	if err := openClosed(ctx, host.Ledgers, listings); err != nil {
+		return nil, err
+	}
+	for _, l := range listings {
+		if err := s.loadSegment(ctx, l); err != nil {
 			return nil, err
 		}
 	}
 	return s, nil
 }
 
-func (s *Stream) loadSegment(ctx context.Context, kv meta.KV) error {
-	id, err := partition.LedgerID(kv.Key)
-	if err != nil {
-		return err
+// A listing is a segment's record, with its ledger once that is opened.
+type listing struct {
+	id     int64
+	record *streampb.Segment
+	ledger *ledger.Ledger
+}
+
+func decodeListings(kvs []meta.KV) ([]*listing, error) {
+	listings := make([]*listing, len(kvs))
+	for i, kv := range kvs {
+		id, err := partition.LedgerID(kv.Key)
+		if err != nil {
+			return nil, err
+		}
+		record := &streampb.Segment{}
+		if err := meta.Decode(kv, record); err != nil {
+			return nil, err
+		}
+		if record.GetLedger() == nil {
+			return nil, fmt.Errorf("%w: %q keeps its entries in a kind of place that is unknown; run a newer geminga", meta.ErrBadRecord, kv.Key)
+		}
+		listings[i] = &listing{id: id, record: record}
 	}
-	var record streampb.Segment
-	if err := meta.Decode(kv, &record); err != nil {
-		return err
+	return listings, nil
+}
+
+// maxConcurrentOpens bounds one load's reads of the metadata store.
+const maxConcurrentOpens = 32
+
+// openClosed opens the ledgers whose extents are on record, so that reading them
+// later needs no metadata (P6). It takes many at once, since clients are waiting.
+func openClosed(ctx context.Context, ledgers *ledger.Client, listings []*listing) error {
+	opens, ctx := errgroup.WithContext(ctx)
+	opens.SetLimit(maxConcurrentOpens)
+	for _, l := range listings {
+		if l.record.GetExtent() != nil {
+			opens.Go(func() error { return l.open(ctx, ledgers) })
+		}
 	}
-	if record.GetLedger() == nil {
-		return fmt.Errorf("%w: %q keeps its entries in a kind of place that is unknown; run a newer geminga", meta.ErrBadRecord, kv.Key)
-	}
-	g := &segment{epoch: record.GetEpoch(), start: s.end, end: s.end}
-	// A closed ledger is only opened. Doing so now means that reading it later
-	// needs no metadata (P6).
-	if g.ledger, err = s.host.Ledgers.Recover(ctx, id); err != nil {
+	return opens.Wait()
+}
+
+func (l *listing) open(ctx context.Context, ledgers *ledger.Client) (err error) {
+	if l.ledger, err = ledgers.Recover(ctx, l.id); err != nil {
 		return partition.Explain(err)
 	}
-	s.lastLedger = max(s.lastLedger, id)
+	return nil
+}
 
-	if extent := record.GetExtent(); extent != nil {
+func (s *Stream) loadSegment(ctx context.Context, l *listing) (err error) {
+	if l.ledger == nil {
+		if err := l.open(ctx, s.host.Ledgers); err != nil {
+			return err
+		}
+	}
+	g := &segment{ledger: l.ledger, epoch: l.record.GetEpoch(), start: s.end, end: s.end}
+	s.lastLedger = max(s.lastLedger, l.id)
+
+	if extent := l.record.GetExtent(); extent != nil {
 		s.dropEmpty() // Extents are recorded in order, so those were truly empty.
 		err = g.restore(extent)
 	} else {
