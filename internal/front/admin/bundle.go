@@ -6,8 +6,8 @@ import (
 	"errors"
 	"math"
 	"net/http"
-	"net/url"
 	"slices"
+	"strings"
 
 	"geminga/internal/base/bundle"
 	"geminga/internal/base/name"
@@ -124,18 +124,17 @@ func (s *Server) getHashPositions(ctx context.Context, r *request) (any, error) 
 	return map[string]any{"namespace": ns.Name.String(), "bundle": span.String(), "topicHashPositions": positions}, err
 }
 
-// namedTopics reads the query's topics, which Java's client encodes twice.
+// namedTopics reads the query's topics. Java's client sends a space and a plus
+// alike, so a plus stands for either.
 func (r *request) namedTopics() (map[name.Topic]bool, error) {
 	topics := map[name.Topic]bool{}
-	for _, once := range r.URL.Query()["topics"] {
-		text, err := url.QueryUnescape(once)
-		if err != nil {
-			return nil, fail(http.StatusBadRequest, "A topic in the query is badly escaped: %v", err)
-		}
+	for _, text := range r.URL.Query()["topics"] {
 		t, err := name.ParseTopic(text)
 		if err != nil {
 			return nil, err
 		}
+		topics[t] = true
+		t.Local = strings.ReplaceAll(t.Local, "+", " ")
 		topics[t] = true
 	}
 	return topics, nil

@@ -119,7 +119,7 @@ func TestHashPositionsAreThoseOfTheBundlesTopics(t *testing.T) {
 	positions := func(query string) map[string]uint32 {
 		return get[struct{ TopicHashPositions map[string]uint32 }](r, r.b.WebURL+namespacePath+"/"+r.ordersBundle().String()+"/topicHashPositions"+query).TopicHashPositions
 	}
-	equal(t, "named", positions("?topics="+url.QueryEscape(url.QueryEscape(other.String()))), map[string]uint32{other.String(): bundle.Hash(other)})
+	equal(t, "named", positions("?topics="+url.QueryEscape(other.String())), map[string]uint32{other.String(): bundle.Hash(other)})
 	partitions := positions("?topics=orders-many")
 	equal(t, "all", len(positions("")), len(partitions)+2)
 	for i := range 64 {

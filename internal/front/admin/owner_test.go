@@ -71,7 +71,7 @@ func TestRoutesOfAPartitionedTopicReachEveryOwner(t *testing.T) {
 		_, err := producer.Send(t.Context(), &client.ProducerMessage{Payload: []byte("m")})
 		r.ok(err)
 	}
-	r.call(204, "PUT", r.b.WebURL+subscriptionPath, `{"ledgerId": -1, "entryId": -1}`)
+	r.call(204, "PUT", r.b.WebURL+subscriptionPath, `{"ledgerId": -1, "entryId": -1, "batchIndex": -1, "batchSize": 0}`)
 	r.call(409, "PUT", r.c.WebURL+subscriptionPath, "")
 	equal(t, "subscriptions", get[[]string](r, r.c.WebURL+path+"/subscriptions"), []string{subscription})
 

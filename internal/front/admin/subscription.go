@@ -66,7 +66,8 @@ func (r *request) decodeStart() (entry.ID, error) {
 	var ledgerID, entryID *int64
 	var properties map[string]string
 	others, err := r.decodeObject(map[string]any{
-		"ledgerId": &ledgerID, "entryId": &entryID, "properties": &properties, "partitionIndex": new(int),
+		"ledgerId": &ledgerID, "entryId": &entryID, "properties": &properties,
+		"partitionIndex": new(int), "batchSize": new(int), // These describe the entry, and ask for nothing.
 	})
 	if err != nil {
 		return entry.ID{}, err
