@@ -40,6 +40,7 @@ type Cache[T any] struct {
 	mu       sync.RWMutex
 	view     *View[T] // Nil until loaded.
 	revision Revision
+	loads    uint64
 	watch    Watch              // Nil while loading.
 	endWatch context.CancelFunc // Forces a new load.
 	advanced chan struct{}      // Closed and replaced when revision moves.
@@ -98,6 +99,14 @@ func (c *Cache[T]) Changed() <-chan struct{} {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return c.changed
+}
+
+// Loads counts the times that the whole prefix was read. Only across a load can
+// the store have been restored from a backup.
+func (c *Cache[T]) Loads() uint64 {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.loads
 }
 
 // Barrier waits until the cache shows every write that finished before the
@@ -215,6 +224,7 @@ func (c *Cache[T]) follow(ctx context.Context) error {
 
 	c.mu.Lock()
 	c.view, c.revision, c.watch, c.endWatch = view, revision, watch, cancel
+	c.loads++
 	broadcast(&c.changed)
 	broadcast(&c.advanced)
 	c.mu.Unlock()

@@ -51,6 +51,16 @@ func (v *View[T]) List(prefix string) ([]Record[T], error) {
 	return records, nil
 }
 
+// Before returns the last record that has the prefix and sorts before a key. It
+// does not exist if there is none.
+func (v *View[T]) Before(prefix, key string) (Record[T], error) {
+	i, _ := slices.BinarySearch(v.keys, key)
+	if i == 0 || !strings.HasPrefix(v.keys[i-1], prefix) {
+		return Record[T]{}, nil
+	}
+	return v.Get(v.keys[i-1])
+}
+
 func (v *View[T]) apply(changes []cached[T]) {
 	for _, r := range changes {
 		i, found := slices.BinarySearch(v.keys, r.Key)

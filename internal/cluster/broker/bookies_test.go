@@ -2,9 +2,12 @@ package broker_test
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/storage/bookie"
@@ -28,6 +31,8 @@ type fakeBookie struct {
 	id        bookiewire.BookieID
 	condition ledger.Condition
 	addErr    error // Follows an add that has been stored.
+	// lag is how long it takes to confirm an add that it has stored.
+	lag, lists atomic.Int64
 }
 
 func (b *bookies) add(n int) (added []*fakeBookie) {
@@ -56,7 +61,18 @@ func (f *fakeBookie) Add(req bookiewire.Add, done func(error)) {
 	f.among.mu.Lock()
 	addErr := f.addErr
 	f.among.mu.Unlock()
-	f.Bookie.Add(req, func(err error) { done(cmp.Or(err, addErr)) })
+	f.Bookie.Add(req, func(err error) {
+		if lag := time.Duration(f.lag.Load()); lag > 0 {
+			time.AfterFunc(lag, func() { done(cmp.Or(err, addErr)) })
+		} else {
+			done(cmp.Or(err, addErr))
+		}
+	})
+}
+
+func (f *fakeBookie) List(ctx context.Context, req bookiewire.List) (bookiewire.Holding, error) {
+	f.lists.Add(1)
+	return f.Bookie.List(ctx, req)
 }
 
 func (b *bookies) Place(q ledger.Quorums, reserve bool) (ensemble []bookiewire.BookieID, _ error) {

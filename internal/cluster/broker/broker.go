@@ -26,6 +26,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"geminga/internal/base/bundle"
 	"geminga/internal/base/meta"
 	"geminga/internal/cluster/balance"
@@ -89,6 +91,7 @@ type Broker struct {
 	report      atomic.Pointer[peer.LoadReport]    // The latest, if any.
 	quorums     atomic.Pointer[ledger.Quorums]     // Nil until SetDefaultQuorums.
 	released    releases
+	firstUses   singleflight.Group // By bundle.
 	splits      atomic.Int64
 
 	ctx     context.Context // Ends with Close.

@@ -9,6 +9,7 @@ import (
 	"geminga/internal/cluster/directory"
 	"geminga/internal/cluster/peer"
 	"geminga/internal/topics/catalog"
+	"geminga/internal/topics/partition"
 )
 
 // A bundle moves when its record changes, and its partitions then follow one by
@@ -44,18 +45,21 @@ func (b *Broker) followOwnership() {
 }
 
 // outdated reports whether a slot's claim dates from an ownership that has ended.
-// Even if the bundle is ours again, another broker may have had the partition.
+// Even if the bundle is ours again, another broker may have had the partition. An
+// earlier epoch counts too, since the store may have been restored.
 func (b *Broker) outdated(s *slot) bool {
 	epoch := s.epoch.Load()
-	o, owned, _ := b.directory.Find(s.Namespace, s.hash)
-	return owned && epoch != 0 && o.Epoch > epoch
+	o, _, err := b.directory.Find(s.Namespace, s.hash)
+	return err == nil && epoch != 0 && (o.Epoch != epoch || o.Broker != b.opts.Name)
 }
 
-// handOver closes those of some slots that are outdated.
+// handOver closes those of some slots that are outdated. Once ctx ends it begins
+// no more, but cuts none short: that would have a send stored twice.
 func (b *Broker) handOver(ctx context.Context, slots []*slot) {
 	var moved []*slot
 	for _, s := range slots {
 		if b.outdated(s) {
+			s.abort(partition.ErrLost) // A load may wait long for the store or the bookies.
 			moved = append(moved, s)
 		}
 	}
@@ -64,7 +68,10 @@ func (b *Broker) handOver(ctx context.Context, slots []*slot) {
 		limit = len(moved) // Each will take its whole timeout.
 	}
 	_ = closeEach(moved, limit, func(s *slot) error {
-		ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
+		if ctx.Err() != nil {
+			return nil
+		}
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverTimeout)
 		defer cancel()
 		s.topic.Close(ctx)
 		return nil
@@ -73,7 +80,7 @@ func (b *Broker) handOver(ctx context.Context, slots []*slot) {
 
 func (b *Broker) answerRelease(_ context.Context, req peer.ReleaseRequest) (bool, error) {
 	b.directory.Hear(req.Moved)
-	b.handOver(b.ctx, b.slotsOf(req.Topic, func(s *slot) bool { return s.Partition == req.Partition }))
+	b.handOver(context.Background(), b.slotsOf(req.Topic, func(s *slot) bool { return s.Partition == req.Partition }))
 	return !b.holdsAny(req.Moved.BundleID), nil
 }
 
@@ -81,10 +88,10 @@ func (b *Broker) answerRelease(_ context.Context, req peer.ReleaseRequest) (bool
 func (b *Broker) answerVacate(_ context.Context, req peer.VacateRequest) (peer.None, error) {
 	slots := b.slots(within(req.Now.BundleID))
 	if req.Now.Broker == b.opts.Name {
-		b.unload(b.ctx, slots)
+		b.unload(context.Background(), slots)
 	} else {
 		b.directory.Hear(req.Now)
-		b.handOver(b.ctx, slots)
+		b.handOver(context.Background(), slots)
 	}
 	return peer.None{}, nil
 }

@@ -26,8 +26,10 @@ type slot struct {
 	epoch  atomic.Int32
 	rates  atomic.Pointer[rates]
 	loaded chan struct{} // Closed once topic or err is set.
-	topic  *topic.Topic
-	err    error
+	// abort ends the load, if it is still under way.
+	abort context.CancelCauseFunc
+	topic *topic.Topic
+	err   error
 	// policies are the last that the topic was sent. Broker.mu guards them.
 	policies policy.Policies
 }
@@ -92,7 +94,8 @@ func (b *Broker) slotFor(found catalog.Resolved) (_ *slot, again <-chan struct{}
 		return s, nil, nil
 	}
 	full := found.Topic.Name.Partition(found.Partition)
-	s := &slot{Resolved: found, hash: bundle.Hash(full), loaded: make(chan struct{})}
+	ctx, abort := context.WithCancelCause(b.ctx)
+	s := &slot{Resolved: found, hash: bundle.Hash(full), loaded: make(chan struct{}), abort: abort}
 	s.rates.Store(&rates{at: time.Now()})
 	if b.topics[id] == nil {
 		b.topics[id] = map[int]*slot{}
@@ -101,7 +104,11 @@ func (b *Broker) slotFor(found catalog.Resolved) (_ *slot, again <-chan struct{}
 	// A load outlives the request that began it, so that even one that takes
 	// longer than any client waits gets to its end.
 	b.workers.Go(func() {
-		s.topic, s.err = b.load(b.ctx, s)
+		defer abort(nil)
+		s.topic, s.err = b.load(ctx, s)
+		if cause := context.Cause(ctx); s.err != nil && errors.Is(cause, partition.ErrLost) {
+			s.err = cause
+		}
 		if s.err != nil && b.ctx.Err() == nil && !errors.Is(s.err, ErrNotOwner) && !errors.Is(s.err, partition.ErrLost) {
 			b.opts.Logger.Warn("cannot load topic", "topic", full.String(), "cause", s.err)
 		}

@@ -40,8 +40,14 @@ type Owner struct {
 func (b *Broker) ownership(ctx context.Context, ns catalog.Namespace, hash uint32) (directory.Ownership, error) {
 	o, owned, err := b.directory.Find(ns, hash)
 	if err == nil && !owned {
-		if err = b.assign(ctx, peer.AssignRequest{Namespace: ns.Name, Hash: hash}); err == nil {
+		if err = b.assignFirst(ctx, ns, hash); err == nil {
 			o, owned, err = b.directory.Find(ns, hash)
+		}
+		if err == nil && !owned {
+			// The bundle may have been split, and the call been for another piece.
+			if err = b.assign(ctx, peer.AssignRequest{Namespace: ns.Name, Hash: hash}); err == nil {
+				o, owned, err = b.directory.Find(ns, hash)
+			}
 		}
 		if err == nil && !owned {
 			// The name has come to stand for another namespace.
@@ -52,6 +58,22 @@ func (b *Broker) ownership(ctx context.Context, ns catalog.Namespace, hash uint3
 		return o, fmt.Errorf("bundle %s/%s: Failed to acquire ownership: %w", ns.Name, ns.Bundles.Find(hash), err) // Clients know these words.
 	}
 	return o, nil
+}
+
+// assignFirst lets all who wait for a bundle's first owner share one call. The
+// leader answers one at a time, and asks the store for each.
+func (b *Broker) assignFirst(ctx context.Context, ns catalog.Namespace, hash uint32) error {
+	select {
+	case outcome := <-b.firstUses.DoChan(ns.ID.String()+ns.Bundles.Find(hash).String(), func() (any, error) {
+		return nil, b.assign(b.ctx, peer.AssignRequest{Namespace: ns.Name, Hash: hash})
+	}):
+		if outcome.Err != nil && b.ctx.Err() != nil {
+			return ErrClosed
+		}
+		return outcome.Err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 // assign returns once the directory shows the leader's decision.
@@ -82,11 +104,8 @@ func (b *Broker) answeringOwner(ctx context.Context, ns catalog.Namespace, hash 
 		if err != nil && !errors.Is(err, directory.ErrUnknownBroker) {
 			return directory.Handover{}, err
 		}
-		if err == nil {
-			// Clients may reach an owner that this broker cannot.
-			if silence, answers := b.pulse.Silence(ctx, owner); answers || silence > failoverWait || b.cutOff() {
-				return directory.Handover{Ownership: o, To: owner.Address}, nil
-			}
+		if err == nil && !b.failoverDue(ctx, owner) {
+			return directory.Handover{Ownership: o, To: owner.Address}, nil
 		}
 		select {
 		case <-changed:
@@ -95,6 +114,16 @@ func (b *Broker) answeringOwner(ctx context.Context, ns catalog.Namespace, hash 
 			return directory.Handover{}, fmt.Errorf("bundle %s: Failed to acquire ownership: its broker %q does not answer: %w", o, o.Broker, context.Cause(ctx))
 		}
 	}
+}
+
+// failoverDue reports whether an owner has lately fallen silent. Clients may reach
+// one that this broker cannot, so a silence that changes nothing delays no lookup.
+func (b *Broker) failoverDue(ctx context.Context, owner directory.Broker) bool {
+	if b.cutOff() || b.pulse.KnownSilence(owner) > failoverWait {
+		return false
+	}
+	silence, answers := b.pulse.Silence(ctx, owner)
+	return !answers && silence <= failoverWait
 }
 
 // own returns this broker's ownership of a hash, or ErrNotOwner.

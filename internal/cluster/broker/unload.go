@@ -75,18 +75,18 @@ func (b *Broker) unloadEverywhere(ctx context.Context, found catalog.Resolved, i
 func (b *Broker) answerUnload(_ context.Context, req peer.UnloadRequest) (peer.None, error) {
 	slots := b.slotsOf(req.Topic, func(s *slot) bool { return req.Partition < 0 || s.Partition == req.Partition })
 	if !req.IfUnused {
-		b.unload(b.ctx, slots)
+		b.unload(context.Background(), slots)
 		return peer.None{}, nil
 	}
 	return peer.None{}, closeEach(slots, maxConcurrentLoads, func(s *slot) error {
-		ctx, cancel := context.WithTimeout(b.ctx, closeTimeout)
+		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 		defer cancel()
 		return s.topic.CloseIfUnused(ctx)
 	})
 }
 
 // unload closes topics. The end of ctx cuts a clean close short, so callers
-// pass one that a client cannot end by hanging up.
+// pass one that ends neither when a client hangs up nor when Close begins.
 func (b *Broker) unload(ctx context.Context, slots []*slot) {
 	_ = closeEach(slots, maxConcurrentLoads, func(s *slot) error {
 		ctx, cancel := context.WithTimeout(ctx, closeTimeout)

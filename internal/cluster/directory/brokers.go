@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"time"
 
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/metapb"
@@ -153,6 +155,8 @@ func (d *Directory) Forget(ctx context.Context, b Broker, guard meta.Cond) error
 // more often than a silence, which costs a whole timeout.
 const maxConflicts, maxSilences = 16, 2
 
+const maxConflictPause = 250 * time.Millisecond
+
 // update commits what plan makes of a fresh directory, until plan has nothing to
 // write or the write is confirmed. It returns the write's revision, if any.
 func (d *Directory) update(ctx context.Context, plan func() (meta.Txn, error)) (meta.Revision, error) {
@@ -171,6 +175,11 @@ func (d *Directory) update(ctx context.Context, plan func() (meta.Txn, error)) (
 		var revision meta.Revision
 		switch revision, commitErr = d.commit(ctx, txn); {
 		case errors.Is(commitErr, meta.ErrConflict):
+			// A rival with a run of changes would otherwise be ahead every time.
+			select {
+			case <-time.After(rand.N(min(time.Millisecond<<conflicts, maxConflictPause))):
+			case <-ctx.Done():
+			}
 			conflicts++
 		case errors.Is(commitErr, meta.ErrUnavailable):
 			silences++

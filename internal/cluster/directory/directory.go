@@ -6,6 +6,7 @@
 //     its present ring. Every change to either writes the namespace's epoch
 //     record, on the condition that it is unchanged.
 //   - A hash's epoch rises whenever its owner changes. A split changes neither.
+//     Only restoring the store from a backup takes an epoch back.
 //   - Ownership has no lease. It changes only when someone writes it (P6).
 //   - A presence says that a broker lately reached the store. Its absence proves
 //     nothing about the broker.
@@ -16,7 +17,9 @@ import (
 	"log/slog"
 	"sync"
 
+	"geminga/internal/base/bundle"
 	"geminga/internal/base/meta"
+	"geminga/internal/topics/catalog"
 )
 
 // Directory shows the records as they last were while the store is away, with
@@ -29,14 +32,14 @@ type Directory struct {
 	heard chan struct{}
 
 	mu      sync.Mutex
-	hearsay map[BundleID]Handover
+	hearsay map[catalog.ID]map[bundle.Range]Handover
 }
 
 // Open starts loading the directory and returns at once.
 func Open(store meta.Backend, log *slog.Logger) *Directory {
 	return &Directory{
 		store: store, cache: meta.NewCache(store, prefix, decode, log), log: log,
-		heard: make(chan struct{}, 1), hearsay: map[BundleID]Handover{},
+		heard: make(chan struct{}, 1), hearsay: map[catalog.ID]map[bundle.Range]Handover{},
 	}
 }
 
@@ -49,6 +52,9 @@ func (d *Directory) Changed() <-chan struct{} { return d.cache.Changed() }
 
 // Barrier waits until the directory shows every write that finished before the call.
 func (d *Directory) Barrier(ctx context.Context) error { return d.cache.Barrier(ctx) }
+
+// Loads rises whenever the store may have been restored from a backup.
+func (d *Directory) Loads() uint64 { return d.cache.Loads() }
 
 // WaitFor waits until the directory shows a revision.
 func (d *Directory) WaitFor(ctx context.Context, revision meta.Revision) error {

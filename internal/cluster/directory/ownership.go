@@ -55,26 +55,16 @@ type Handover struct {
 }
 
 // Find returns the ownership of a hash, and reports whether it has an owner.
-// The ring, which may be stale, only speeds the search.
+// The namespace's ring may be stale.
 func (d *Directory) Find(ns catalog.Namespace, hash uint32) (Ownership, bool, error) {
-	o, err := read(d, func(v view) (Ownership, error) {
-		o, revision, err := get[Ownership](v, bundleKey(BundleID{ns.ID, ns.Bundles.Find(hash)}))
-		if err != nil || revision != 0 {
-			return o, err
-		}
-		owned, err := v.ownerships(bundlesOf(ns.ID))
-		if i := slices.IndexFunc(owned, func(o Ownership) bool { return o.Range.Contains(hash) }); i >= 0 {
-			o = owned[i]
-		}
-		return o, err
-	})
+	o, err := read(d, func(v view) (Ownership, error) { return v.ownership(ns.ID, hash) })
 	if err != nil {
 		return Ownership{}, false, err
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for id, h := range d.hearsay {
-		if id.Namespace == ns.ID && id.Range.Contains(hash) && h.Epoch > o.Epoch {
+	for r, h := range d.hearsay[ns.ID] {
+		if r.Contains(hash) && h.Epoch > o.Epoch {
 			o = h.Ownership
 		}
 	}
@@ -84,7 +74,7 @@ func (d *Directory) Find(ns catalog.Namespace, hash uint32) (Ownership, bool, er
 // Owner returns an ownership's broker.
 func (d *Directory) Owner(o Ownership) (Broker, error) {
 	d.mu.Lock()
-	h, heard := d.hearsay[o.BundleID]
+	h, heard := d.hearsay[o.Namespace][o.Range]
 	d.mu.Unlock()
 	b, err := d.Broker(o.Broker)
 	if heard && o.revision == 0 && h.Broker == o.Broker {
@@ -96,54 +86,6 @@ func (d *Directory) Owner(o Ownership) (Broker, error) {
 // Ownerships returns every bundle that has an owner.
 func (d *Directory) Ownerships() ([]Ownership, error) {
 	return read(d, func(v view) ([]Ownership, error) { return v.ownerships(bundlePrefix) })
-}
-
-// OwnershipsIn returns those of one namespace, in the order of its ring.
-func (d *Directory) OwnershipsIn(namespace catalog.ID) ([]Ownership, error) {
-	return read(d, func(v view) ([]Ownership, error) { return v.ownerships(bundlesOf(namespace)) })
-}
-
-// Hear takes a peer's word for a change of owner, until the records show it.
-// That is how a broker cut off from the store learns what it has lost.
-func (d *Directory) Hear(h Handover) {
-	if d.shows(h.Ownership) {
-		return
-	}
-	h.revision = 0
-	d.mu.Lock()
-	news := h.Epoch > d.hearsay[h.BundleID].Epoch
-	if news {
-		d.hearsay[h.BundleID] = h
-	}
-	d.mu.Unlock()
-	if news {
-		select {
-		case d.heard <- struct{}{}:
-		default:
-		}
-	}
-}
-
-// Heard has a token when there is new hearsay. It is for one reader.
-func (d *Directory) Heard() <-chan struct{} { return d.heard }
-
-// ForgetHearsay drops what the records have caught up with.
-func (d *Directory) ForgetHearsay() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for id, h := range d.hearsay {
-		if d.shows(h.Ownership) {
-			delete(d.hearsay, id)
-		}
-	}
-}
-
-func (d *Directory) shows(o Ownership) bool {
-	last, _ := read(d, func(v view) (int32, error) {
-		record, _, err := get[*directorypb.Epoch](v, epochKey(o.Namespace))
-		return record.GetLast(), err
-	})
-	return last >= o.Epoch
 }
 
 // Change is a transaction on one namespace's ownerships, in the making.

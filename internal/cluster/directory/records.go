@@ -85,6 +85,22 @@ func get[T any](v view, key string) (T, meta.Revision, error) {
 	return value, r.Revision, err
 }
 
+// ownership returns the zero Ownership for a hash that has no owner. Ranges do not
+// overlap, and their keys sort by the low end, so only one record can hold it.
+func (v view) ownership(namespace catalog.ID, hash uint32) (Ownership, error) {
+	bundles := bundlesOf(namespace)
+	r, err := v.records.Before(bundles, bundles+bundle.FormatBoundary(hash)+"~")
+	if o, _ := r.Value.(Ownership); err == nil && o.Range.Contains(hash) {
+		return o, nil
+	}
+	return Ownership{}, err
+}
+
+func (v view) lastEpoch(namespace catalog.ID) (int32, error) {
+	record, _, err := get[*directorypb.Epoch](v, epochKey(namespace))
+	return record.GetLast(), err
+}
+
 func (v view) ownerships(prefix string) ([]Ownership, error) {
 	records, err := v.records.List(prefix)
 	owned := make([]Ownership, len(records))

@@ -70,6 +70,9 @@ func (t *term) report(_ context.Context, r peer.LoadReport) (peer.None, error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if r.Broker != t.Name {
+		t.reached = time.Now()
+	}
 	t.planner.Observe(time.Now(), r.Broker, report)
 	return peer.None{}, nil
 }

@@ -35,19 +35,26 @@ type term struct {
 	mu       sync.Mutex
 	planner  *balance.Planner
 	verdicts verdicts
+	// reached is when another broker last reported, or too few were there to.
+	reached time.Time
 }
 
 func newTerm(c *Candidate, held meta.Term, presence *directory.Presence) *term {
 	return &term{
 		Options: c.opts, candidate: c, held: held, presence: presence,
-		turn: make(chan struct{}, 1), planner: balance.New(c.opts.Balance), verdicts: verdicts{},
+		turn: make(chan struct{}, 1), planner: balance.New(c.opts.Balance), verdicts: verdicts{}, reached: time.Now(),
 	}
 }
 
 func (t *term) run(ctx context.Context) {
 	var rounds sync.WaitGroup
 	defer rounds.Wait()
-	rounds.Go(func() { t.balance(ctx) })
+	ctx, resign := context.WithCancel(ctx)
+	defer resign()
+	rounds.Go(func() {
+		t.balance(ctx)
+		resign()
+	})
 	for failing := false; ; {
 		changed := t.Directory.Changed()
 		undecided, err := t.judge(ctx)
@@ -109,6 +116,7 @@ func (t *term) evacuate(ctx context.Context) error {
 	})
 }
 
+// balance returns early if another broker should lead.
 func (t *term) balance(ctx context.Context) {
 	ticker := time.NewTicker(t.Balance.Interval)
 	defer ticker.Stop()
@@ -118,10 +126,28 @@ func (t *term) balance(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+		if t.outOfReach() {
+			t.Logger.Warn("no other broker reaches this one, so it gives up leading; check the network to its HTTP port")
+			return
+		}
 		if err := t.round(ctx); err != nil && ctx.Err() == nil {
 			t.Logger.Warn("a round of balancing was cut short", "error", err)
 		}
 	}
+}
+
+// outOfReach reports whether the other brokers have all stopped reporting. This
+// one keeps its lease, so nobody would replace it, and they could get no bundle
+// assigned. With just one other, either may be at fault.
+func (t *term) outOfReach() bool {
+	brokers, _ := t.Directory.Brokers() // The round reports an unreadable record.
+	others := slices.DeleteFunc(brokers, func(b directory.Broker) bool { return !b.Present() || b.Name == t.Name })
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(others) < 2 {
+		t.reached = time.Now()
+	}
+	return time.Since(t.reached) > max(2*t.Balance.Interval, grace)
 }
 
 func (t *term) round(ctx context.Context) error {

@@ -23,8 +23,8 @@ var (
 	Vacate = Method[VacateRequest, None]{"vacate"}
 	// Unload has a broker close what it holds of a topic.
 	Unload = Method[UnloadRequest, None]{"unload"}
-	// Successors returns the later ownerships that overlap the given ones.
-	Successors = Method[[]directory.Ownership, []directory.Handover]{"successors"}
+	// Successors returns the ownerships that are later than the caller's directory.
+	Successors = Method[[]directory.Mark, []directory.Handover]{"successors"}
 	// Loads returns the broker's latest report.
 	Loads = Method[None, LoadReport]{"loads"}
 	// Split returns a bundle's pieces. Only its owner knows its topics' rates.

@@ -33,14 +33,18 @@ const (
 
 	// maxMessageSize has room for a report on 100,000 bundles.
 	maxMessageSize = 32 << 20
-	// maxCalls bounds the calls being served, apart from pings.
+	// maxCalls bounds the calls of one method that are being served, so that a
+	// flood of one kind holds up no hand-over. A caller past it tries again.
 	maxCalls    = 256
+	busyPause   = 20 * time.Millisecond
 	dialTimeout = 2 * time.Second
 )
 
 // ErrUnreachable means that a call was not answered by its broker. It may have
 // taken effect.
 var ErrUnreachable = errors.New("broker unreachable")
+
+var errBusy = errors.New("too many calls are under way")
 
 // DialFunc connects to HOST:PORT.
 type DialFunc func(ctx context.Context, address string) (net.Conn, error)
@@ -51,12 +55,12 @@ type Peers struct {
 	cluster, self string
 	client        *http.Client
 	handlers      map[string]handler
-	slots         chan struct{}
 }
 
 type handler struct {
 	direct  any // The function as it was registered.
 	fromNet func(context.Context, io.Reader) (any, error)
+	slots   chan struct{}
 }
 
 // New returns the peers of a broker. dial may be nil.
@@ -67,7 +71,7 @@ func New(cluster, self string, dial DialFunc) *Peers {
 		}
 	}
 	return &Peers{
-		cluster: cluster, self: self, handlers: map[string]handler{}, slots: make(chan struct{}, maxCalls),
+		cluster: cluster, self: self, handlers: map[string]handler{},
 		client: &http.Client{
 			Transport: &http.Transport{
 				DialContext:         func(ctx context.Context, _, address string) (net.Conn, error) { return dial(ctx, address) },
@@ -90,7 +94,7 @@ type Method[Request, Reply any] struct{ name string }
 
 // Handle makes a broker answer the method.
 func (m Method[Request, Reply]) Handle(p *Peers, answer func(context.Context, Request) (Reply, error)) {
-	p.handlers[m.name] = handler{direct: answer, fromNet: func(ctx context.Context, body io.Reader) (any, error) {
+	p.handlers[m.name] = handler{direct: answer, slots: make(chan struct{}, maxCalls), fromNet: func(ctx context.Context, body io.Reader) (any, error) {
 		var req Request
 		if err := json.NewDecoder(body).Decode(&req); err != nil {
 			return nil, fmt.Errorf("cannot read the call %q: %w", m.name, err)
@@ -101,11 +105,21 @@ func (m Method[Request, Reply]) Handle(p *Peers, answer func(context.Context, Re
 
 // Call lasts as long as ctx allows.
 func (m Method[Request, Reply]) Call(ctx context.Context, p *Peers, to directory.Address, req Request) (reply Reply, err error) {
-	if answer, ok := p.handlers[m.name].direct.(func(context.Context, Request) (Reply, error)); ok && to.Name == p.self {
-		return answer(ctx, req)
+	if to.Name == p.self { // Others may be called while handlers are still being added.
+		if answer, ok := p.handlers[m.name].direct.(func(context.Context, Request) (Reply, error)); ok {
+			return answer(ctx, req)
+		}
 	}
-	err = p.post(ctx, to, m.name, req, &reply)
-	return reply, err
+	for pause := busyPause; ; pause = min(2*pause, 16*busyPause) {
+		if err = p.post(ctx, to, m.name, req, &reply); !errors.Is(err, errBusy) {
+			return reply, err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return reply, err
+		}
+	}
 }
 
 // PingAt is Ping, but goes to the address even if the name is this broker's.
@@ -144,6 +158,8 @@ func (p *Peers) post(ctx context.Context, to directory.Address, method string, r
 		if err = json.Unmarshal(body, refusal); err == nil {
 			return refusal
 		}
+	case http.StatusTooManyRequests:
+		err = errBusy
 	default:
 		err = fmt.Errorf("%s: %.200q", response.Status, bytes.TrimSpace(body))
 	}
@@ -169,10 +185,10 @@ func (p *Peers) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	case method != Ping.name:
 		select {
-		case p.slots <- struct{}{}:
-			defer func() { <-p.slots }()
+		case h.slots <- struct{}{}:
+			defer func() { <-h.slots }()
 		default:
-			http.Error(w, "too many calls are under way", http.StatusServiceUnavailable)
+			http.Error(w, errBusy.Error(), http.StatusTooManyRequests)
 			return
 		}
 	}

@@ -7,8 +7,12 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"geminga/internal/base/memnet"
 	"geminga/internal/base/meta"
 	"geminga/internal/cluster/directory"
 )
@@ -75,4 +79,36 @@ func TestBadCallsAreRefused(t *testing.T) {
 			t.Errorf("%s with %s: got %d, want %d", tc.path, tc.body, response.Code, tc.status)
 		}
 	}
+}
+
+func TestAFloodOfCallsFailsNoneAndDelaysNoOtherKind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var network memnet.Network
+		slow, gate := Method[None, None]{"slow"}, make(chan struct{})
+		callee, address := New("cluster", "a", nil), directory.Address{Name: "a", WebURL: "http://a:1"}
+		echo.Handle(callee, func(_ context.Context, text string) (string, error) { return text, nil })
+		slow.Handle(callee, func(context.Context, None) (None, error) { <-gate; return None{}, nil })
+		server, listener := &http.Server{Handler: callee}, network.Listen("a:1")
+		go func() { _ = server.Serve(listener) }()
+		defer func() { _ = server.Close() }()
+		p := New("cluster", "caller", network.Dial)
+		defer p.Close()
+
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		var calls sync.WaitGroup
+		for range maxCalls + 2 {
+			calls.Go(func() {
+				if _, err := slow.Call(ctx, p, address, None{}); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		time.Sleep(time.Second)
+		if _, err := echo.Call(ctx, p, address, "hello"); err != nil {
+			t.Error(err)
+		}
+		close(gate)
+		calls.Wait()
+	})
 }

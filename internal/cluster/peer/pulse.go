@@ -84,6 +84,20 @@ func (p *Pulse) Silence(ctx context.Context, b directory.Broker) (silence time.D
 	return time.Since(state.silentSince), false
 }
 
+// KnownSilence is Silence as of the last ping. It does not wait for the next.
+func (p *Pulse) KnownSilence(b directory.Broker) time.Duration {
+	if b.Name == p.peers.self {
+		return 0
+	}
+	state, _ := p.check(b)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if state.silentSince.IsZero() {
+		return 0
+	}
+	return state.checked.Sub(state.silentSince)
+}
+
 // check starts a ping unless a recent one will do.
 func (p *Pulse) check(b directory.Broker) (*beat, <-chan struct{}) {
 	p.mu.Lock()
@@ -102,7 +116,7 @@ func (p *Pulse) check(b directory.Broker) (*beat, <-chan struct{}) {
 
 func (p *Pulse) ping(b directory.Broker, state *beat) {
 	ctx, cancel := context.WithTimeout(p.ctx, pingTimeout)
-	incarnation, err := Ping.Call(ctx, p.peers, b.Address, None{})
+	incarnation, err := p.peers.PingAt(ctx, b.Address) // Call reads the handlers, which may not all be there yet.
 	cancel()
 
 	p.mu.Lock()
@@ -121,8 +135,22 @@ func (p *Pulse) ping(b directory.Broker, state *beat) {
 	state.pending = nil
 	p.mu.Unlock()
 
-	if gone && p.directory.Evict(p.ctx, b) == nil {
+	if gone {
+		p.evict(b, state)
+	}
+}
+
+// evict leaves a failure to the next refused ping. The broker's process may have
+// been the store's leader too, and a write that went there is lost.
+func (p *Pulse) evict(b directory.Broker, state *beat) {
+	if p.directory.Evict(p.ctx, b) == nil {
 		p.log.Warn("a broker's process is gone; its bundles will move", "broker", b.Name)
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if state.answeredAs == 0 {
+		state.answeredAs = b.Incarnation
 	}
 }
 

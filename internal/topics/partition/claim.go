@@ -93,6 +93,25 @@ func (c *Claim) Commit(ctx context.Context, txn meta.Txn) error {
 	return c.err
 }
 
+// Check returns ErrLost unless the store has the claim as it was last written.
+// A commit that is under way finds that out by itself, and is not waited for.
+func (c *Claim) Check(ctx context.Context) error {
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+	default:
+		return nil
+	}
+	if c.err != nil {
+		return ErrLost
+	}
+	stored, err := c.store.Get(ctx, c.Key(claimKey))
+	if err != nil {
+		return err
+	}
+	return c.adopt(stored, c.commits)
+}
+
 // attempt rewrites the claim along with txn, which stops a second copy of the
 // same attempt and lets a later one see that the first got through.
 func (c *Claim) attempt(ctx context.Context, txn meta.Txn) error {

@@ -8,8 +8,10 @@ import (
 	"slices"
 	"time"
 
+	"geminga/internal/base/meta"
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/storage/ledger"
+	"geminga/internal/topics/partition"
 	"geminga/internal/topics/policy"
 )
 
@@ -61,6 +63,17 @@ func (t *Topic) CloseIfFenced(ctx context.Context) {
 			}
 		})
 	}
+}
+
+// CloseIfUnclaimed abandons the topic if its claim has been taken, or the store has
+// forgotten some of its records. An error means that the store did not answer.
+func (t *Topic) CloseIfUnclaimed(ctx context.Context) error {
+	err := t.host.Claim.Check(ctx)
+	if errors.Is(err, partition.ErrLost) || errors.Is(err, meta.ErrBadRecord) {
+		t.host.Loop.Run(func() { t.host.Stop(err) })
+		return nil
+	}
+	return err
 }
 
 // stepStream turns producers away if the stream cannot take their entries.
