@@ -1,0 +1,58 @@
+package broker_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"geminga/internal/base/meta"
+	"geminga/internal/base/meta/memstore"
+	"geminga/internal/cluster/directory"
+)
+
+// A node with all roles takes etcd's leader with it, and so the first eviction.
+func TestAnEvictionThatTheStoreDropsIsTriedAgain(t *testing.T) {
+	inCluster(t, still, three, func(t *testing.T, c *cluster) {
+		roamers := c.roam(8, 50*time.Millisecond)
+		victim := c.owner(numbered(0))
+		elected := time.Now().Add(time.Second)
+		c.store.SetFault(func(call memstore.Call) memstore.Fault {
+			return memstore.Fault{Drop: call.Kind == memstore.Commit && time.Now().Before(elected)}
+		})
+		c.kill(victim)
+		time.Sleep(10 * time.Second)
+		c.check(roamers, true)
+		if pause := roamers[0].longestPause; pause > directory.LeaseTTL/2 {
+			t.Errorf("publishing paused for %v, as if until the lease ran out", pause)
+		}
+	})
+}
+
+func TestALoadDoesNotOpenClosedLedgersOneByOne(t *testing.T) {
+	const segments, roundTrip = 12, 100 * time.Millisecond
+	inCluster(t, still, []string{"a"}, func(t *testing.T, c *cluster) {
+		for range segments {
+			p, err := c.tryProducer(c.open(topicName), "p")
+			c.must(err)
+			p.publish(1)
+			c.must(c.any().Unload(t.Context(), topicName))
+		}
+		kvs, _, err := c.store.List(t.Context(), "partitions/")
+		c.must(err)
+		if kvs = slices.DeleteFunc(kvs, func(kv meta.KV) bool { return !strings.Contains(kv.Key, "/segments/") }); len(kvs) != segments {
+			t.Fatalf("there are %d segments, want %d", len(kvs), segments)
+		}
+		c.store.SetFault(func(call memstore.Call) (f memstore.Fault) {
+			if call.Kind == memstore.Get {
+				f.Delay = roundTrip
+			}
+			return f
+		})
+		start := time.Now()
+		c.open(topicName)
+		if trips := time.Since(start) / roundTrip; trips > 1 {
+			t.Errorf("the load waited for %d reads in a row", trips)
+		}
+	})
+}
