@@ -69,7 +69,7 @@ func (a *auditor) followWish(ctx context.Context) (met bool, _ error) {
 			return false, fmt.Errorf("find the ledgers to raise: %w", err)
 		}
 	}
-	return !a.work.raising(), nil
+	return !a.work.raising() && len(a.work.undecided) == 0, nil
 }
 
 func (a *auditor) planRaises(ctx context.Context, defaults ledger.Quorums) error {
@@ -83,11 +83,14 @@ func (a *auditor) planRaises(ctx context.Context, defaults ledger.Quorums) error
 	if err := topics.Barrier(ctx); err != nil {
 		return err
 	}
+	a.work.undecided = nil
 	for _, l := range listed {
 		switch q, err := quorumsOf(topics, l.Owner, defaults); {
 		case l.Err != nil || errors.Is(err, catalog.ErrTopicNotFound):
 		case err != nil:
-			a.Logger.Error("a ledger is not raised, since its topic's policies cannot be read", "ledger", l.ID, "error", err)
+			a.Logger.Error("a ledger is not raised, since its topic's policies cannot be read; correct that, and run `geminga bookies replicate` again",
+				"ledger", l.ID, "error", err)
+			a.work.undecided = append(a.work.undecided, l.ID)
 		case l.Quorums.Below(q):
 			a.work.raise(l.ID, q)
 		}

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"geminga/internal/base/meta"
 	"geminga/internal/base/name"
 	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/catalog"
@@ -139,6 +140,32 @@ func TestRaisingKeepsToTheRateAndOutlivesItsAuditor(t *testing.T) {
 		for _, g := range logs {
 			r.checkQuorums(g, quorums(3, 3, 2))
 		}
+	})
+}
+
+func TestAWishIsNotMetWhileATopicsPoliciesCannotBeRead(t *testing.T) {
+	inCluster(t, 3, Options{}, func(t *testing.T, r *rig) {
+		doubtful := r.closedLedger(r.topic("doubtful", quorums(2, 2, 2)), single)
+		other := r.closedLedger("test", single)
+		policies, _, err := r.store.List(r.ctx, "catalog/policies/")
+		must(t, err)
+		replicate := func(value func(meta.KV) []byte) {
+			for _, kv := range policies {
+				_, err := r.store.Commit(r.ctx, meta.Txn{Then: []meta.Op{meta.Put(kv.Key, value(kv))}})
+				must(t, err)
+			}
+			must(t, r.monitor.Replicate(r.ctx))
+		}
+		replicate(func(meta.KV) []byte { return []byte("\xff") })
+		time.Sleep(time.Minute)
+		if s := r.status(); s.Replication.Done || s.Replication.RemainingLedgers != 1 || s.UnderReplicatedLedgers != 1 {
+			t.Fatalf("got %+v and %+v", s, s.Replication)
+		}
+		r.checkQuorums(other, quorums(3, 3, 2))
+
+		replicate(func(kv meta.KV) []byte { return kv.Value })
+		r.awaitReplication()
+		r.checkQuorums(doubtful, quorums(2, 2, 2))
 	})
 }
 

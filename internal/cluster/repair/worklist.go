@@ -23,6 +23,8 @@ const (
 type worklist struct {
 	grace time.Duration
 	jobs  map[int64]*job
+	// undecided holds the ledgers that may need raising, but to what is not known.
+	undecided []int64
 }
 
 type job struct {
@@ -158,6 +160,7 @@ func (w *worklist) raising() bool {
 }
 
 func (w *worklist) forgetRaises() {
+	w.undecided = nil
 	for id, j := range w.jobs {
 		if j.raise = nil; !j.running && j.finding.Sound() {
 			delete(w.jobs, id)
@@ -234,6 +237,12 @@ func (w *worklist) report() *repairpb.Report {
 			if r.LostCount++; len(r.Lost) < maxListedLosses {
 				r.Lost = append(r.Lost, &repairpb.LostLedger{Id: id, Owner: []byte(f.Owner)})
 			}
+		}
+	}
+	for _, id := range w.undecided {
+		r.ToRaise++
+		if j := w.jobs[id]; j == nil || !j.finding.Short {
+			r.UnderReplicated++
 		}
 	}
 	return r
