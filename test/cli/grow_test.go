@@ -54,6 +54,20 @@ func TestGrowthThatWasCutShortGoesOnAtTheNextStart(t *testing.T) {
 	n.answers("/admin/v2/geminga/repair", http.StatusOK, `"growing":false,"replication":{"defaultQuorums":"3/3/2","done":true`)
 }
 
+func TestStandalonesSnapshotStillServesOnceItHasGrown(t *testing.T) {
+	t.Parallel()
+	server, file := harness.Start(t), filepath.Join(t.TempDir(), "meta.db")
+	user{t, server.PulsarURL, "topic"}.run("produce", "old")
+	launch(t, "", "meta", "snapshot", file, "--admin-url", server.HTTPURL).succeeds()
+	server.Stop(t)
+	n := startNode(t, everyRole, "--name", "a", "--data-dir", server.DataDir).ready().stop()
+
+	launch(t, "", "meta", "recover", "--data-dir", server.DataDir, "--snapshot", file).succeeds()
+	n.restart().ready().lists("a writable")
+	n.user().run("produce", "new")
+	n.user().run("consume", "-n", "2").prints("old\nnew\n")
+}
+
 func TestRestoredEtcdIssuesNoLedgerIDTwice(t *testing.T) {
 	t.Parallel()
 	certs := etcdtest.NewCerts(t)

@@ -10,6 +10,7 @@ import (
 
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/etcdstore"
+	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/cluster/broker"
 	"geminga/internal/cluster/directory"
 	"geminga/internal/cluster/repair"
@@ -50,9 +51,6 @@ func (n *Node) succeedStandalone(ctx context.Context, store meta.Store) error {
 	n.log.Info("this directory was a standalone server's, and is now the first node of a cluster; start the others with --join",
 		"name", n.name, "join", n.addresses.Meta)
 	_, err := patiently(ctx, n, func() (_ any, err error) {
-		if err := roster.Adopt(ctx, store, standaloneName, n.name); err != nil {
-			return nil, err
-		}
 		// A killed server's lease may run out meanwhile, and take its keys with it.
 		const attempts = 8
 		for range attempts {
@@ -60,9 +58,23 @@ func (n *Node) succeedStandalone(ctx context.Context, store meta.Store) error {
 				break
 			}
 		}
-		return nil, err
+		if err != nil {
+			return nil, err
+		}
+		// Last, since resumeSuccession takes it to mean that all is done.
+		return nil, roster.Adopt(ctx, store, standaloneName, n.name)
 	})
 	return err
+}
+
+// resumeSuccession is for metadata that was restored from a snapshot of the
+// standalone server, and so calls this node's bookie standalone's again.
+func (n *Node) resumeSuccession(ctx context.Context, store meta.Store, own bookiewire.BookieID) error {
+	former, err := n.lookUpBookie(ctx, store, standaloneName)
+	if err != nil || former.ID != own || former.Address != "" {
+		return err
+	}
+	return n.succeedStandalone(ctx, store)
 }
 
 // growth keeps a broker's default quorums within the bookies of a growing cluster,

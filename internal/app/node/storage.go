@@ -89,6 +89,11 @@ func (n *Node) startBookie(ctx context.Context, store meta.Backend, cluster meta
 	}
 	n.stops.add(b.Close)
 	n.metrics.watchBookie(b)
+	if !n.standalone() && !dir.growing {
+		if err := n.resumeSuccession(ctx, store, b.ID()); err != nil {
+			return nil, err
+		}
+	}
 
 	reg := roster.Registration{Name: n.name, ID: b.ID(), Cookie: b.Cookie(), Address: n.addresses.Bookie, Rack: n.opts.Settings.Rack}
 	if _, err := patiently(ctx, n, func() (any, error) { return nil, roster.Register(ctx, store, reg) }); err != nil {
@@ -128,11 +133,16 @@ func (n *Node) startBookie(ctx context.Context, store meta.Backend, cluster meta
 	return b, nil
 }
 
-func (n *Node) openBookie(ctx context.Context, store meta.Store, cluster meta.ClusterID, rejoin bool, onChange func()) (*bookie.Bookie, error) {
-	known, err := patiently(ctx, n, func() (roster.Registration, error) {
-		known, _, err := roster.Lookup(ctx, store, n.name)
+// lookUpBookie returns the zero Registration if a node has no bookie.
+func (n *Node) lookUpBookie(ctx context.Context, store meta.Store, node string) (roster.Registration, error) {
+	return patiently(ctx, n, func() (roster.Registration, error) {
+		known, _, err := roster.Lookup(ctx, store, node)
 		return known, err
 	})
+}
+
+func (n *Node) openBookie(ctx context.Context, store meta.Store, cluster meta.ClusterID, rejoin bool, onChange func()) (*bookie.Bookie, error) {
+	known, err := n.lookUpBookie(ctx, store, n.name)
 	if err != nil {
 		return nil, err
 	}
