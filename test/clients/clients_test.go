@@ -1,11 +1,12 @@
 //go:build clients
 
-// Package clients checks the server with Pulsar's stock Java and Python clients:
+// Package clients checks the server with Pulsar's stock Java and Python clients,
+// and with pulsar-admin:
 //
 //	go test -tags clients ./test/clients
 //
 // It needs a JDK (17 or newer), Maven and Python, and installs the clients
-// itself. To check the checks, point them at Apache Pulsar by setting
+// itself. To check the checks of one server, point them at Apache Pulsar by setting
 // GEMINGA_TEST_PULSAR_URL and GEMINGA_TEST_HTTP_URL.
 package clients
 
@@ -23,7 +24,8 @@ import (
 
 const commandTimeout = 4 * time.Minute
 
-func TestJavaClient(t *testing.T) {
+// TestJava shares one run of Maven and of the compiler among its parts.
+func TestJava(t *testing.T) {
 	t.Parallel()
 	classes := t.TempDir()
 	jarList := filepath.Join(classes, "classpath.txt")
@@ -34,8 +36,23 @@ func TestJavaClient(t *testing.T) {
 		t.Fatal(err)
 	}
 	classpath := classes + string(os.PathListSeparator) + string(jars)
-	mustRun(t, "javac", "-proc:none", "-cp", classpath, "-d", classes, "java/ClientChecks.java")
-	runChecks(t, "java", "-XX:TieredStopAtLevel=1", "-cp", classpath, "ClientChecks")
+	mustRun(t, "javac", "-proc:none", "-cp", classpath, "-d", classes, "java/ClientChecks.java", "java/HandOverChecks.java", "java/AdminDriver.java")
+	java := func(args ...string) []string {
+		return append([]string{"java", "-XX:TieredStopAtLevel=1", "-cp", classpath}, args...)
+	}
+
+	t.Run("client", func(t *testing.T) {
+		t.Parallel()
+		runChecks(t, java("ClientChecks")...)
+	})
+	t.Run("cluster", func(t *testing.T) {
+		t.Parallel()
+		a, b := startBrokers(t)
+		t.Run("pulsar-admin", func(t *testing.T) { checkAdminTool(t, startAdminTool(t, java("AdminDriver", a.HTTPURL)), a, b) })
+		t.Run("hand-over", func(t *testing.T) {
+			reportChecks(t, java("HandOverChecks", a.PulsarURL, a.HTTPURL, brokerID(a), brokerID(b)))
+		})
+	})
 }
 
 func TestPythonClient(t *testing.T) {
@@ -54,14 +71,19 @@ func TestPythonClient(t *testing.T) {
 	runChecks(t, python, "-I", "python/client_checks.py")
 }
 
-// runChecks runs a program of checks, and makes a subtest of each verdict.
+// runChecks gives a program of checks a server to run against.
 func runChecks(t *testing.T, argv ...string) {
 	pulsarURL, httpURL := os.Getenv("GEMINGA_TEST_PULSAR_URL"), os.Getenv("GEMINGA_TEST_HTTP_URL")
 	if pulsarURL == "" {
 		server := harness.Start(t)
 		pulsarURL, httpURL = server.PulsarURL, server.HTTPURL
 	}
-	out, err := run(t, append(argv, pulsarURL, httpURL)...)
+	reportChecks(t, append(argv, pulsarURL, httpURL))
+}
+
+// reportChecks runs a program of checks, and makes a subtest of each verdict.
+func reportChecks(t *testing.T, argv []string) {
+	out, err := run(t, argv...)
 	checks := 0
 	for line := range strings.Lines(out) {
 		verdict, name, _ := strings.Cut(strings.TrimSpace(line), " ")
