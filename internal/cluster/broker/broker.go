@@ -101,6 +101,9 @@ type Broker struct {
 	purge   chan struct{} // Wakes the purger.
 	full    chan struct{} // Says that the bookies are full.
 
+	// handingOver has a token during a hand-over, so that two do not double the pace.
+	handingOver chan struct{}
+
 	mu       sync.Mutex
 	closed   bool
 	topics   map[catalog.ID]map[int]*slot // By partition.
@@ -126,7 +129,7 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 		opts: opts, incarnation: 1 + rand.Uint64N(math.MaxUint64),
 		directory: directory.Open(opts.Store, opts.Logger), peers: peer.New(cluster.String(), opts.Name, opts.Dial),
 		loads: make(chan struct{}, maxConcurrentLoads), purge: make(chan struct{}, 1), full: make(chan struct{}, 1),
-		topics: map[catalog.ID]map[int]*slot{}, deleting: map[catalog.ID]chan struct{}{},
+		handingOver: make(chan struct{}, 1), topics: map[catalog.ID]map[int]*slot{}, deleting: map[catalog.ID]chan struct{}{},
 	}
 	if err := errors.Join(b.directory.Barrier(ctx), opts.Catalog.Barrier(ctx)); err != nil {
 		b.directory.Close()

@@ -3,9 +3,11 @@ package broker_test
 import (
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"geminga/internal/base/bundle"
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/memstore"
 	"geminga/internal/cluster/directory"
@@ -54,5 +56,34 @@ func TestALoadDoesNotOpenClosedLedgersOneByOne(t *testing.T) {
 		if trips := time.Since(start) / roundTrip; trips > 1 {
 			t.Errorf("the load waited for %d reads in a row", trips)
 		}
+	})
+}
+
+// Partitions that are between owners together share the store and the CPU, so each
+// would pause for the work of all.
+func TestFewOfABundlesPartitionsAreBetweenOwnersAtOnce(t *testing.T) {
+	inCluster(t, still, three, func(t *testing.T, c *cluster) {
+		var roamers []*roamer
+		moving := c.lookup(numbered(0))
+		for i := 0; len(roamers) < 50; i++ {
+			if moving.Bundle.Contains(bundle.Hash(numbered(i))) {
+				roamers = append(roamers, c.startRoamer(numbered(i), 10*time.Millisecond))
+			}
+		}
+		time.Sleep(time.Second)
+		from := c.node(moving.Name)
+		to := c.other(from)
+		var unload sync.WaitGroup
+		unload.Go(func() { c.move(numbered(0), to) })
+		fewest := int64(len(roamers))
+		for range 1000 {
+			time.Sleep(time.Millisecond)
+			fewest = min(fewest, from.Totals().Producers+to.Totals().Producers)
+		}
+		unload.Wait()
+		if between := int64(len(roamers)) - fewest; between > 8 || to.Totals().Producers != int64(len(roamers)) {
+			t.Errorf("%d producers had no broker at once, and %d have arrived", between, to.Totals().Producers)
+		}
+		c.check(roamers, false)
 	})
 }

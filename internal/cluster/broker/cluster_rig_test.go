@@ -306,16 +306,20 @@ type roamer struct {
 
 func (c *cluster) roam(topics int, interval time.Duration) (roamers []*roamer) {
 	for i := range topics {
-		r := &roamer{cluster: c, name: numbered(i), interval: interval}
-		c.open(r.name)
-		var ctx context.Context
-		ctx, r.cancel = context.WithCancel(c.t.Context())
-		r.running.Go(func() { r.run(ctx) })
-		c.t.Cleanup(r.running.Wait)
-		roamers = append(roamers, r)
+		roamers = append(roamers, c.startRoamer(numbered(i), interval))
 	}
 	time.Sleep(time.Second)
 	return roamers
+}
+
+func (c *cluster) startRoamer(t name.Topic, interval time.Duration) *roamer {
+	r := &roamer{cluster: c, name: t, interval: interval}
+	c.open(r.name)
+	var ctx context.Context
+	ctx, r.cancel = context.WithCancel(c.t.Context())
+	r.running.Go(func() { r.run(ctx) })
+	c.t.Cleanup(r.running.Wait)
+	return r
 }
 
 // attachment is a roamer's time on one broker.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"geminga/internal/cluster/directory"
@@ -26,6 +27,10 @@ const (
 	releaseTimeout  = handOverTimeout + time.Second
 	// minHandOvers partitions move at once, or more if there are very many.
 	minHandOvers = 4
+	// A load makes about loadCost times the round trips of a close. A hand-over
+	// waits for it by that estimate, but only in its first pacingTime.
+	loadCost   = 3
+	pacingTime = 2 * time.Second
 )
 
 // followOwnership lets go of the partitions whose bundles have moved.
@@ -55,32 +60,62 @@ func (b *Broker) outdated(s *slot) bool {
 
 // handOver closes those of some slots that are outdated. Once ctx ends it begins
 // no more, but cuts none short: that would have a send stored twice.
+//
+// It keeps in step with the new owner's loads. If they piled up, each partition
+// would pause for the work of the whole bundle.
 func (b *Broker) handOver(ctx context.Context, slots []*slot) {
-	var moved []*slot
-	for _, s := range slots {
-		if b.outdated(s) {
-			s.abort(partition.ErrLost) // A load may wait long for the store or the bookies.
-			moved = append(moved, s)
-		}
+	moved := b.abortOutdated(slots)
+	if len(moved) == 0 {
+		return
+	}
+	pacedUntil := time.Now().Add(pacingTime)
+	select {
+	case b.handingOver <- struct{}{}:
+		defer func() { <-b.handingOver }()
+	case <-ctx.Done():
+		return
 	}
 	limit := min(max(len(moved)/16, minHandOvers), maxConcurrentLoads)
 	if b.cutOff() {
 		limit = len(moved) // Each will take its whole timeout.
 	}
+	var waiting atomic.Int64
+	waiting.Store(int64(len(moved)))
 	_ = closeEach(moved, limit, func(s *slot) error {
-		if ctx.Err() != nil {
+		if waiting.Add(-1); ctx.Err() != nil {
 			return nil
 		}
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverTimeout)
-		defer cancel()
-		s.topic.Close(ctx)
+		start := time.Now()
+		if closeMoved(s); waiting.Load() > 0 {
+			time.Sleep(min(loadCost*time.Since(start), time.Until(pacedUntil)))
+		}
 		return nil
 	})
 }
 
+// abortOutdated returns the slots that are outdated, and ends their loads, which
+// may wait long for the store or the bookies.
+func (b *Broker) abortOutdated(slots []*slot) (moved []*slot) {
+	for _, s := range slots {
+		if b.outdated(s) {
+			s.abort(partition.ErrLost)
+			moved = append(moved, s)
+		}
+	}
+	return moved
+}
+
+func closeMoved(s *slot) {
+	ctx, cancel := context.WithTimeout(context.Background(), handOverTimeout)
+	defer cancel()
+	s.topic.Close(ctx)
+}
+
+// answerRelease closes a partition out of turn, since its clients are waiting.
 func (b *Broker) answerRelease(_ context.Context, req peer.ReleaseRequest) (bool, error) {
 	b.directory.Hear(req.Moved)
-	b.handOver(context.Background(), b.slotsOf(req.Topic, func(s *slot) bool { return s.Partition == req.Partition }))
+	slots := b.slotsOf(req.Topic, func(s *slot) bool { return s.Partition == req.Partition })
+	_ = closeEach(b.abortOutdated(slots), 1, func(s *slot) error { closeMoved(s); return nil })
 	return !b.holdsAny(req.Moved.BundleID), nil
 }
 
