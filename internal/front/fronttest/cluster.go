@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"geminga/internal/base/bundle"
+	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/memstore"
 	"geminga/internal/base/name"
 	"geminga/internal/base/wire/bookiewire"
@@ -31,8 +32,12 @@ import (
 	"geminga/internal/topics/schema"
 )
 
-// Name is the name of every Cluster, and Listener that of its brokers' listener.
-const Name, Listener = "test", "outside"
+const (
+	// Name is the name of every Cluster.
+	Name = "test"
+	// Listener is the name of its brokers' advertised listener, if they have one.
+	Listener = "outside"
+)
 
 // Options configures a Cluster.
 type Options struct {
@@ -61,6 +66,7 @@ type Node struct {
 	Stop func()
 
 	onLookup atomic.Pointer[func(*broker.Owner)]
+	lag      atomic.Int64
 }
 
 // Start returns once every broker has joined.
@@ -88,7 +94,8 @@ func (c *Cluster) listen(scheme string) (listener net.Listener, url string) {
 func (c *Cluster) startNode(nodeName string, opts Options) *Node {
 	ctx := c.t.Context()
 	log := slog.New(slog.NewTextHandler(c.t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})).With("node", nodeName)
-	n := &Node{Catalog: catalog.New(c.Store, catalog.Options{})}
+	n := &Node{}
+	n.Catalog = catalog.New(laggingStore{c.Store, n}, catalog.Options{})
 	pulsarPort, serviceURL := c.listen("pulsar")
 	httpPort, webURL := c.listen("http")
 	n.Address = directory.Address{Name: nodeName, ServiceURL: serviceURL, WebURL: webURL}
@@ -171,6 +178,30 @@ func (w watched) Lookup(ctx context.Context, t name.Topic) (broker.Owner, error)
 		(*f)(&owner)
 	}
 	return owner, err
+}
+
+// DelayCatalog makes each change take longer to reach the broker's catalog.
+func (n *Node) DelayCatalog(lag time.Duration) { n.lag.Store(int64(lag)) }
+
+type laggingStore struct {
+	meta.Backend
+	node *Node
+}
+
+func (s laggingStore) Watch(ctx context.Context, prefix string, after meta.Revision) (meta.Watch, error) {
+	watch, err := s.Backend.Watch(ctx, prefix, after)
+	return laggingWatch{watch, s.node}, err
+}
+
+type laggingWatch struct {
+	meta.Watch
+	node *Node
+}
+
+func (w laggingWatch) Next() (meta.Update, error) {
+	update, err := w.Watch.Next()
+	time.Sleep(time.Duration(w.node.lag.Load()))
+	return update, err
 }
 
 type oneBookie struct{ bookie *ledgertest.Bookie }

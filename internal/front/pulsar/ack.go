@@ -15,8 +15,16 @@ func (c *conn) handleFlow(inner []byte) error {
 	if err := cmd.Decode(inner); err != nil {
 		return err
 	}
-	if _, handle := c.attached(cmd.ConsumerID); handle != nil {
+	c.mu.Lock()
+	s := c.consumers[cmd.ConsumerID]
+	c.mu.Unlock()
+	if s == nil {
+		return nil
+	}
+	if handle := s.handle.Load(); handle != nil {
 		handle.Flow(cmd.Permits)
+	} else {
+		s.used.note()
 	}
 	return nil
 }

@@ -25,6 +25,8 @@ const (
 	attachAttempts = 3
 	// maxRehearsals bounds a server's connections to other brokers.
 	maxRehearsals = 64
+	// firstUseWait is how long a client that is to be sent on may stay idle here.
+	firstUseWait = time.Second
 )
 
 // attaching makes a request of an attach. A server that is closing waits for its
@@ -62,6 +64,27 @@ func (c *conn) loadTopic(ctx context.Context, t name.Topic, mayCreate bool) (*to
 // client that would give up on it. The Go client retries no first attach.
 func (c *conn) strands(refusal error) bool {
 	return strings.HasPrefix(c.clientVersion, "Pulsar-Go") && (errors.Is(refusal, broker.ErrNotOwner) || errors.Is(refusal, broker.ErrClosed))
+}
+
+// firstUse notes a SEND or FLOW from a client that is not attached. One that is
+// being sent on is closed only then, as a close races with the Go client's setup.
+type firstUse chan struct{}
+
+func newFirstUse() firstUse { return make(firstUse, 1) }
+
+func (u firstUse) note() {
+	select {
+	case u <- struct{}{}:
+	default:
+	}
+}
+
+func (u firstUse) await(ctx context.Context) {
+	select {
+	case <-u:
+	case <-time.After(firstUseWait):
+	case <-ctx.Done():
+	}
 }
 
 // rehearse attaches at a topic's new owner in a client's place, and detaches

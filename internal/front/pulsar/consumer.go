@@ -31,6 +31,7 @@ type consumer struct {
 	handle atomic.Pointer[topic.Consumer]
 	// interrupted says that the topic let go of it before it had its answer.
 	interrupted atomic.Bool
+	used        firstUse
 	stalled     bool // Guarded by the outbox.
 }
 
@@ -55,7 +56,7 @@ func (c *conn) handleSubscribe(cmd *pb.CommandSubscribe) request {
 	case old == nil && len(c.consumers) >= maxAttached:
 		c.answer(cmd.GetRequestId(), errTooMany)
 	default:
-		s := &consumer{conn: c, id: cmd.GetConsumerId()}
+		s := &consumer{conn: c, id: cmd.GetConsumerId(), used: newFirstUse()}
 		c.consumers[s.id] = s
 		return attaching(c, s.attach, cmd)
 	}
@@ -80,11 +81,18 @@ func (s *consumer) attach(ctx context.Context, cmd *pb.CommandSubscribe) {
 	if s.strands(err) && s.maySendOn() {
 		answer = s.server.rehearse(ctx, s.topicName, &pb.BaseCommand{Type: pb.BaseCommand_SUBSCRIBE.Enum(), Subscribe: cmd}, s.closeCommand(nil))
 	}
+	if answer != nil && answer.Error == nil {
+		s.reply(answer)
+		s.used.await(ctx)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.forget() || answer == nil {
+	switch wanted := s.forget(); {
+	case answer == nil:
 		s.answer(cmd.GetRequestId(), err)
-	} else if s.reply(answer); answer.Error == nil {
+	case answer.Error != nil:
+		s.reply(answer)
+	case wanted:
 		s.reply(s.closeCommand(s.successorURL(s.topicName)))
 	}
 }

@@ -22,7 +22,8 @@ func TestMovesAndShutdownsDoubleNoSend(t *testing.T) {
 	r := start(t, fronttest.Options{Brokers: 3})
 	last := r.Nodes[2]
 	c := r.client(last)
-	producer, err := c.CreateProducer(client.ProducerOptions{Topic: orders.String(), DisableBatching: true, MaxPendingMessages: 100})
+	// Without batching, the client has a data race of its own when it reconnects.
+	producer, err := c.CreateProducer(client.ProducerOptions{Topic: orders.String(), BatchingMaxMessages: 2, MaxPendingMessages: 100})
 	r.ok(err)
 	var lookups, confirmed atomic.Int64
 	last.OnLookup(func(*broker.Owner) { lookups.Add(1) })
@@ -150,6 +151,7 @@ func TestConsumerThatIsSentOnHasItsSubscriptionAlreadyAndIsNotSentOnAgain(t *tes
 	raw.Send(&pb.CommandConnect{ClientVersion: new("Pulsar-Go-v0.20.0")})
 	raw.Expect(pb.BaseCommand_CONNECTED)
 	subscribe(raw, subscribeCommand())
+	raw.Send(&pb.CommandFlow{ConsumerId: new(id), MessagePermits: new(uint32(1))})
 	equal(t, "next", raw.Expect(pb.BaseCommand_CLOSE_CONSUMER).CloseConsumer.GetAssignedBrokerServiceUrl(), r.a.ServiceURL)
 	raw.Send(subscribeCommand())
 	raw.Expect(pb.BaseCommand_ERROR)

@@ -50,12 +50,14 @@ func TestPartitionCountIsThatOfATopicMadeAnewElsewhere(t *testing.T) {
 	r := start(t, fronttest.Options{})
 	ctx, raw := t.Context(), r.dial(r.b.ServiceURL)
 	old, err := r.a.Catalog.CreateTopic(ctx, orders, catalog.TopicSpec{Partitions: 1})
-	for count := 2; count < 50; count++ {
-		r.ok(err)
-		r.ok(r.a.Catalog.DeleteTopic(ctx, old))
-		old, err = r.a.Catalog.CreateTopic(ctx, orders, catalog.TopicSpec{Partitions: count})
-		equal(t, "partitions", partitions(raw, "orders").GetPartitions(), uint32(count))
-	}
+	r.ok(err)
+	equal(t, "partitions", partitions(raw, "orders").GetPartitions(), 1)
+
+	r.b.DelayCatalog(10 * time.Millisecond)
+	r.ok(r.a.Catalog.DeleteTopic(ctx, old))
+	_, err = r.a.Catalog.CreateTopic(ctx, orders, catalog.TopicSpec{Partitions: 2})
+	r.ok(err)
+	equal(t, "partitions", partitions(raw, "orders").GetPartitions(), 2)
 }
 
 func TestClientsReconnectWhileTheStoreHangs(t *testing.T) {

@@ -31,6 +31,7 @@ type producer struct {
 	// interrupted says that the topic let go of it before it had its answer.
 	interrupted atomic.Bool
 	runs        atomic.Uint64 // Counts its runs of sends.
+	used        firstUse
 
 	// These are guarded by conn.mu.
 	success *pb.CommandProducerSuccess // Kept for a repeated request.
@@ -54,7 +55,7 @@ func (c *conn) handleProducer(cmd *pb.CommandProducer) request {
 	case old == nil && len(c.producers) >= maxAttached:
 		c.answer(cmd.GetRequestId(), errTooMany)
 	default:
-		p := &producer{conn: c, id: cmd.GetProducerId(), epoch: cmd.GetEpoch()}
+		p := &producer{conn: c, id: cmd.GetProducerId(), epoch: cmd.GetEpoch(), used: newFirstUse()}
 		c.producers[p.id] = p
 		return attaching(c, p.attach, cmd)
 	}
@@ -79,12 +80,19 @@ func (p *producer) attach(ctx context.Context, cmd *pb.CommandProducer) {
 	if p.strands(err) && cmd.GetEpoch() == 0 {
 		answer = p.server.rehearse(ctx, p.topic, &pb.BaseCommand{Type: pb.BaseCommand_PRODUCER.Enum(), Producer: cmd}, p.closeCommand(nil))
 	}
+	if answer != nil && answer.Error == nil {
+		p.reply(answer)
+		p.used.await(ctx)
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	wanted := p.droppedAt.IsZero()
-	if p.droppedAt = time.Now(); answer == nil || !wanted {
+	switch p.droppedAt = time.Now(); {
+	case answer == nil:
 		p.answer(cmd.GetRequestId(), err)
-	} else if p.reply(answer); answer.Error == nil {
+	case answer.Error != nil:
+		p.reply(answer)
+	case wanted:
 		p.reply(p.closeCommand(p.successorURL(p.topic)))
 	}
 }

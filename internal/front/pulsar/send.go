@@ -128,6 +128,7 @@ func (c *conn) publishRun() error {
 	defer clear(sends)
 	handle := p.handle.Load()
 	if handle == nil {
+		p.used.note()
 		return nil // The client sends them again once it has attached.
 	}
 	p.runs.Add(1)
