@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -47,15 +48,17 @@ func (q quorums) byDefault() harness.Option {
 		set("managedLedgerDefaultWriteQuorum", fmt.Sprint(q.write)), set("managedLedgerDefaultAckQuorum", fmt.Sprint(q.ack)))
 }
 
-// fixture is a test with a cluster of one broker, or a standalone server, and a
+// fixture is a test with a cluster, or a standalone server, and a
 // stock client of it.
 type fixture struct {
 	*testing.T
 	cluster *harness.Cluster
-	// broker is nil for standalone. server is its Server, or the standalone one.
+	// broker takes admin calls, and is nil for standalone. server is its Server, or the standalone one.
 	broker *harness.Node
 	server *harness.Server
 	client pulsar.Client
+	// serviceURL is where clients start, if not at server.
+	serviceURL string
 }
 
 // newCluster has no nodes yet.
@@ -105,7 +108,7 @@ func (f *fixture) start() {
 
 func (f *fixture) connect() {
 	// A request that fails is tried again, for which there must be patience left.
-	f.client = harness.NewClient(f, pulsar.ClientOptions{URL: f.server.PulsarURL, OperationTimeout: harness.Patience / 2})
+	f.client = harness.NewClient(f, pulsar.ClientOptions{URL: cmp.Or(f.serviceURL, f.server.PulsarURL), OperationTimeout: harness.Patience / 2})
 }
 
 // run is a step of a test that shares its cluster with the steps after it.

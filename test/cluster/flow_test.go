@@ -26,6 +26,8 @@ type flow struct {
 	// size is that of each payload. It and sendTimeout are set before the first send.
 	size        int
 	sendTimeout time.Duration
+	// trickle, if set, thins a load to one message in that time.
+	trickle time.Duration
 
 	producer pulsar.Producer
 	// stopLoad is nil unless the flow is under load.

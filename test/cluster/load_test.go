@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -46,11 +47,18 @@ func (fl *flow) load() {
 	fl.f.Cleanup(fl.stopLoad)
 }
 
+func (fl *flow) burst() int {
+	if fl.trickle != 0 {
+		return 1
+	}
+	return burstSize
+}
+
 func (fl *flow) keepSending(ctx context.Context) {
-	for tick := time.Tick(burstInterval); ; {
+	for tick := time.Tick(cmp.Or(fl.trickle, burstInterval)); ; {
 		var lead int
 		fl.locked(func() { lead = len(fl.sent) - fl.received })
-		for range min(burstSize, maxLead-lead) {
+		for range min(fl.burst(), maxLead-lead) {
 			fl.send()
 		}
 		select {
@@ -70,7 +78,7 @@ func (fl *flow) keepConsuming(ctx context.Context, c pulsar.Consumer) {
 		d := fl.deliveryOf(m)
 		fl.locked(func() { fl.consumed, fl.received = append(fl.consumed, d), max(fl.received, d.number+1) })
 		// An ack that fails is made good by a later one.
-		if d.number%burstSize == 0 && c.AckCumulative(m) == nil {
+		if d.number%fl.burst() == 0 && c.AckCumulative(m) == nil {
 			fl.locked(func() { fl.acked = max(fl.acked, d.number+1) })
 		}
 	}
@@ -81,7 +89,7 @@ func (fl *flow) keepConsuming(ctx context.Context, c pulsar.Consumer) {
 func (all flows) awaitProgress() {
 	targets := make([]int, len(all))
 	for i, fl := range all {
-		fl.locked(func() { targets[i] = len(fl.sent) + 3*burstSize })
+		fl.locked(func() { targets[i] = len(fl.sent) + 3*fl.burst() })
 	}
 	for i, fl := range all {
 		fl.f.Helper()

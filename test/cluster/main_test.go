@@ -1,5 +1,5 @@
-// Package cluster tests replicated storage from outside: real processes, the
-// stock Go client and the real commands.
+// Package cluster tests replicated storage and the sharing of topics among brokers
+// from outside: real processes, the stock Go client and the real commands.
 //
 // Every test publishes through a flow, which records what became of each send,
 // and ends by checking the topic against that record.

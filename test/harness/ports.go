@@ -20,6 +20,7 @@ const (
 	bookiePort
 	metaPort
 	metaPeerPort
+	listenerPort
 	blockSize
 )
 
