@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -50,7 +51,10 @@ func (c *collector) run(ctx context.Context) {
 		} else if retry == nil && ctx.Err() == nil {
 			pause = min(max(2*pause, opts.MinBackoff), opts.MaxBackoff)
 			retry = time.After(pause)
-			opts.Logger.Warn("deleted ledgers are not yet freed", "error", err, "retry_in", pause)
+			// A conflict is most often another node's collector, which has done the work.
+			if !errors.Is(err, meta.ErrConflict) {
+				opts.Logger.Warn("deleted ledgers are not yet freed", "error", err, "retry_in", pause)
+			}
 		}
 		select {
 		case <-ctx.Done():

@@ -1,6 +1,8 @@
 package ledger
 
 import (
+	"bytes"
+	"log/slog"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -158,6 +160,26 @@ func TestCollectorSeesChangesDuringAPass(t *testing.T) {
 		w.wantOnly(0)
 		if !w.bookies[2].Fenced(first) {
 			t.Fatal("the bookie of the new fragment has no tombstone")
+		}
+	})
+}
+
+func TestCollectorsThatRaceWarnOfNothing(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.commit(DeleteOp(w.written(single)))
+		w.bookies[0].Hold()
+		var log bytes.Buffer
+		for range 2 {
+			rival := NewClient(w.store, w.fleet, Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+			defer rival.Close()
+			synctest.Wait()
+		}
+		w.bookies[0].Release()
+		time.Sleep(time.Second)
+		synctest.Wait()
+		w.wantOnly(0)
+		if log.Len() > 0 {
+			t.Fatalf("logged %s", &log)
 		}
 	})
 }
