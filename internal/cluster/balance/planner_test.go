@@ -266,6 +266,28 @@ func TestAMoveThatWouldNotHelpIsNotMade(t *testing.T) {
 	}
 }
 
+func TestABurstThatHasPassedDoesNotMakeAMoveLookHelpful(t *testing.T) {
+	// The burst lingers in the mean, and the more so the younger that is.
+	for _, age := range []int{0, 2, 100} {
+		f := newFixture(Config{}, "a", "b", "c")
+		for _, broker := range []string{"a", "b", "c"} {
+			f.add(broker, rate(1000), rate(1000))
+		}
+		extra := f.add("a", rate(700))
+		f.listen(age)
+		f.reports["a"].Bundles[extra] = rate(700 + 500*float64(age+6))
+		f.listen(1)
+		f.reports["a"].Bundles[extra] = rate(700)
+		for round := range 20 {
+			f.listen(1)
+			if moves := f.plan().Moves; len(moves) > 0 {
+				t.Errorf("at age %d, %d rounds after the burst: %+v", age, round+1, moves)
+				break
+			}
+		}
+	}
+}
+
 func TestBundlesAreExchangedWhenNoSingleMoveHelps(t *testing.T) {
 	f := newFixture(Config{}, "a", "b")
 	f.add("a", rate(6000), rate(6000))

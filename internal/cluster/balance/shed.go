@@ -41,6 +41,7 @@ type trader struct {
 	uneven bool // It is to be brought to its share.
 	stuck  bool
 	before float64 // Its weight at the start.
+	usual  float64 // The sum of its bundles' usual weights.
 }
 
 // shedder evens a pool of brokers. Each step lowers the higher score of a pair,
@@ -59,6 +60,9 @@ func (m *model) shed(pool []*node) []Move {
 	byNode := make(map[*node]*trader, len(pool))
 	for _, n := range pool {
 		byNode[n] = &trader{node: n, before: n.weight}
+		for _, it := range n.items {
+			byNode[n].usual += it.usual()
+		}
 		s.traders = append(s.traders, byNode[n])
 	}
 	if !s.markUneven(m.items) {
@@ -252,6 +256,29 @@ func (s *shedder) helps(from, to *trader, weight float64, stage stage) bool {
 	return to.score(weight)*(1+s.margin[stage]) < from.score(0)
 }
 
+// lasts reports whether a trade would help by usual weights too, as the first of
+// a round must. A mean holds on to a burst for some rounds after it has passed.
+func (s *shedder) lasts(from, to *trader, stage stage, given *item, returns ...*item) bool {
+	if stage != starting {
+		return true
+	}
+	net := given.usual()
+	for _, it := range returns {
+		net -= it.usual()
+	}
+	return net > 0 && (to.usual+net)/to.share < from.usual/from.share
+}
+
+// usual is a bundle's weight in its median window, or its mean until it has one.
+func (it *item) usual() float64 {
+	if it.history == nil || !it.history.measured() {
+		return it.weight
+	}
+	past := it.history.past
+	slices.Sort(past[:])
+	return bundleWeight + past[windows/2]
+}
+
 // give moves one bundle: the heaviest with which neither broker overshoots, or
 // failing that the lightest.
 func (s *shedder) give(from, to *trader, stage stage) bool {
@@ -263,7 +290,7 @@ func (s *shedder) give(from, to *trader, stage stage) bool {
 		choices = []*item{choices[1], choices[0]} // A slight overshoot saves moves.
 	}
 	for _, it := range choices {
-		if s.helps(from, to, it.weight, stage) {
+		if s.helps(from, to, it.weight, stage) && s.lasts(from, to, stage, it) {
 			hand(it, from, to)
 			return true
 		}
@@ -291,7 +318,8 @@ func (s *shedder) exchange(from, to *trader, stage stage) bool {
 			}
 			returns, net, stock = append(returns, stock[n-1]), net-stock[n-1].weight, stock[:n-1]
 		}
-		if net <= 1.5*ideal && s.helps(from, to, net, stage) && (best == nil || len(returns) < len(bestReturns)) {
+		if net <= 1.5*ideal && s.helps(from, to, net, stage) && s.lasts(from, to, stage, it, returns...) &&
+			(best == nil || len(returns) < len(bestReturns)) {
 			best, bestReturns = it, returns
 		}
 	}
@@ -317,6 +345,7 @@ func hand(it *item, from, to *trader) {
 	i, _ = slices.BinarySearchFunc(to.movable, it, byWeight)
 	to.movable = slices.Insert(to.movable, i, it)
 	it.moveTo(to.node)
+	from.usual, to.usual = from.usual-it.usual(), to.usual+it.usual()
 	for stage := range to.floor {
 		to.floor[stage] = min(to.floor[stage], it.weight)
 	}
