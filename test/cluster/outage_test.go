@@ -69,10 +69,23 @@ func pauseEtcd(f *fixture, etcd *harness.Node, relays []*harness.Relay) {
 	}
 	holdsFor(time.Until(frozen.Add(3 * lease)))
 
+	// Every lease ends with the thaw, and one broker is slow to register again.
+	late := f.otherThan(f.broker)
+	prompt := slices.Concat(f.ownedBy(f.broker, all), f.ownedBy(f.otherThan(late), all))
+	late.Freeze(f)
 	etcd.Thaw(f)
 	thawed := time.Now()
+	f.eventually(func() error {
+		infos := f.brokerInfos()
+		if !slices.Contains(infos, brokerInfo{Name: late.Name, State: "down"}) || !slices.ContainsFunc(infos, func(b brokerInfo) bool { return b.Leader }) {
+			return fmt.Errorf("the brokers are %+v", infos)
+		}
+		return nil
+	})
+	prompt.awaitProgress()
+	late.Thaw(f)
 	created := flows{f.flow("created").create(quorums{}).publish(10).detach()}
-	// Leases end within one period, and their brokers then have two to register again.
+	// A new leader calls nobody dead for two lease periods.
 	holdsFor(time.Until(thawed.Add(3 * lease)))
 	f.awaitBrokers()
 	f.ok(differs("reloads", all.reloads(), reloads))
