@@ -179,7 +179,7 @@ func TestStatsDescribeTheTopic(t *testing.T) {
 
 func TestClientsCarryOnAcrossUnloads(t *testing.T) {
 	f := onSharedServer(t)
-	c, p := f.subscribe(pulsar.ConsumerOptions{}), f.producer(pulsar.ProducerOptions{})
+	c, p := f.subscribe(pulsar.ConsumerOptions{}), f.lastingProducer(pulsar.ProducerOptions{})
 	last := position{-1, -1}
 	for n := range 3 {
 		at := positionOf(f.sendNumbers(p, n)[0])
@@ -195,7 +195,7 @@ func TestClientsCarryOnAcrossUnloads(t *testing.T) {
 func TestUnloadUnderLoadLosesNothing(t *testing.T) {
 	f := onSharedServer(t)
 	f.createSubscription(subscription)
-	p := f.producer(pulsar.ProducerOptions{})
+	p := f.lastingProducer(pulsar.ProducerOptions{})
 	const total = 3000
 	for n := range total {
 		p.SendAsync(t.Context(), numbered(n), func(pulsar.MessageID, *pulsar.ProducerMessage, error) {})

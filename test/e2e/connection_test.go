@@ -113,7 +113,7 @@ func TestCutSubscribesLeaveNoGhost(t *testing.T) {
 func TestClientsReplaceTheirOwnDeadConnection(t *testing.T) {
 	f := onSharedServer(t)
 	relay := f.throughRelay()
-	c, p := f.subscribe(pulsar.ConsumerOptions{}), f.producer(pulsar.ProducerOptions{Name: "named"})
+	c, p := f.subscribe(pulsar.ConsumerOptions{}), f.lastingProducer(pulsar.ProducerOptions{Name: "named"})
 	f.sendNumbers(p, 0)
 	f.ack(c, f.expect(c, 0)...)
 

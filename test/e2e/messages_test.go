@@ -82,6 +82,14 @@ func (f *fixture) producer(options pulsar.ProducerOptions) pulsar.Producer {
 	return p
 }
 
+// lastingProducer is for a test in which it must reconnect. It sends batches of
+// one, since without batching the client then has a data race of its own.
+func (f *fixture) lastingProducer(options pulsar.ProducerOptions) pulsar.Producer {
+	f.Helper()
+	options.BatchingMaxMessages = 1
+	return f.producer(options)
+}
+
 // send publishes without waiting between messages, and returns their ids.
 func (f *fixture) send(p pulsar.Producer, messages ...*pulsar.ProducerMessage) []pulsar.MessageID {
 	f.Helper()

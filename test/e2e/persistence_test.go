@@ -123,7 +123,7 @@ func TestTooFewBookiesStopProducersAndNotConsumers(t *testing.T) {
 	f := onOwnServer(t)
 	namespace := f.useOwnNamespace()
 	f.createSubscription(subscription)
-	p := f.producer(pulsar.ProducerOptions{SendTimeout: -1})
+	p := f.lastingProducer(pulsar.ProducerOptions{SendTimeout: -1})
 	f.sendNumbers(p, 0, 1)
 	f.ok(f.admin.Namespaces().SetPersistence(namespace, utils.NewPersistencePolicies(2, 2, 2, 0)))
 	f.sendNumbers(p, 2)

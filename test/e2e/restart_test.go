@@ -65,7 +65,7 @@ func TestGeneratedProducerNamesAreNotReusedAfterAKill(t *testing.T) {
 func TestAttachedClientsCarryOnAcrossRestarts(t *testing.T) {
 	f := onOwnServer(t)
 	relay := f.throughRelay()
-	c, p := f.subscribe(pulsar.ConsumerOptions{}), f.producer(pulsar.ProducerOptions{})
+	c, p := f.subscribe(pulsar.ConsumerOptions{}), f.lastingProducer(pulsar.ProducerOptions{})
 	for n, end := range []func(testing.TB){f.server.Stop, f.server.Kill} {
 		f.sendNumbers(p, n)
 		f.ack(c, f.expect(c, n)...)

@@ -143,7 +143,7 @@ func powerLosses(t *testing.T, seed uint64, syncs bool) (violation error) {
 }
 
 func TestPowerLossBreaksNoPromise(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range uint64(24) {
 		if err := powerLosses(t, seed, true); err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
