@@ -81,7 +81,7 @@ func TestFewOfABundlesPartitionsAreBetweenOwnersAtOnce(t *testing.T) {
 			fewest = min(fewest, from.Totals().Producers+to.Totals().Producers)
 		}
 		unload.Wait()
-		if between := int64(len(roamers)) - fewest; between > 8 || to.Totals().Producers != int64(len(roamers)) {
+		if between := int64(len(roamers)) - fewest; between > 4 || to.Totals().Producers != int64(len(roamers)) {
 			t.Errorf("%d producers had no broker at once, and %d have arrived", between, to.Totals().Producers)
 		}
 		c.check(roamers, false)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"geminga/internal/cluster/directory"
@@ -26,7 +25,7 @@ const (
 	handOverTimeout = 2 * time.Second
 	releaseTimeout  = handOverTimeout + time.Second
 	// minHandOvers partitions move at once, or more if there are very many.
-	minHandOvers = 4
+	minHandOvers = 2
 	// A load makes about loadCost times the round trips of a close. A hand-over
 	// waits for it by that estimate, but only in its first pacingTime.
 	loadCost   = 3
@@ -75,20 +74,18 @@ func (b *Broker) handOver(ctx context.Context, slots []*slot) {
 	case <-ctx.Done():
 		return
 	}
-	limit := min(max(len(moved)/16, minHandOvers), maxConcurrentLoads)
+	limit := min(max(len(moved)/32, minHandOvers), maxConcurrentLoads)
 	if b.cutOff() {
 		limit = len(moved) // Each will take its whole timeout.
 	}
-	var waiting atomic.Int64
-	waiting.Store(int64(len(moved)))
 	_ = closeEach(moved, limit, func(s *slot) error {
-		if waiting.Add(-1); ctx.Err() != nil {
+		if ctx.Err() != nil {
 			return nil
 		}
 		start := time.Now()
-		if closeMoved(s); waiting.Load() > 0 {
-			time.Sleep(min(loadCost*time.Since(start), time.Until(pacedUntil)))
-		}
+		closeMoved(s)
+		// After the last one too: this node may next stop a member of the store that the load is using.
+		time.Sleep(min(loadCost*time.Since(start), time.Until(pacedUntil)))
 		return nil
 	})
 }
