@@ -35,6 +35,7 @@ type Session struct {
 	done chan struct{}
 	// failing is set while the last renewal has failed.
 	failing atomic.Bool
+	renewed atomic.Pointer[time.Time]
 	expiry  atomic.Pointer[time.Time]
 
 	// turn holds a token while someone uses the fields below. It is not a
@@ -62,6 +63,7 @@ func NewSession(backend Backend, opts SessionOptions) *Session {
 		values:    map[string][]byte{},
 		unwritten: map[string]bool{},
 	}
+	s.renewed.Store(new(time.Now()))
 	go s.keepAlive()
 	return s
 }
@@ -90,8 +92,11 @@ func (s *Session) Register(ctx context.Context, key string, value []byte) error 
 	return nil
 }
 
-// Failing reports whether the store seems to be out of reach.
-func (s *Session) Failing() bool { return s.failing.Load() }
+// Failing reports whether renewals have failed for a whole TTL. A shorter break
+// is most likely an election in the store, which is better waited out.
+func (s *Session) Failing() bool {
+	return s.failing.Load() && time.Since(*s.renewed.Load()) >= s.ttl
+}
 
 // LastExpiry returns when the session last found its lease gone, or zero.
 func (s *Session) LastExpiry() time.Time {
@@ -139,6 +144,9 @@ func (s *Session) keepAlive() {
 		ctx, cancel := context.WithTimeout(s.ctx, period)
 		err := s.withTurn(ctx, func() error { return s.refresh(ctx) })
 		cancel()
+		if err == nil {
+			s.renewed.Store(new(time.Now()))
+		}
 		switch failing := s.failing.Swap(err != nil); {
 		case s.ctx.Err() != nil:
 			return

@@ -87,3 +87,21 @@ func TestFewOfABundlesPartitionsAreBetweenOwnersAtOnce(t *testing.T) {
 		c.check(roamers, false)
 	})
 }
+
+// A node with every role may take the store's leader with it.
+func TestLookupsWaitForAFailoverThroughAnElectionOfTheStore(t *testing.T) {
+	inCluster(t, still, three, func(t *testing.T, c *cluster) {
+		c.open(topicName)
+		time.Sleep(time.Second)
+		dead := c.owner(topicName)
+		c.kill(dead)
+		for _, n := range c.running() {
+			n.link.cut.Store(true)
+			time.AfterFunc(3*time.Second, func() { n.link.cut.Store(false) })
+		}
+		time.Sleep(2 * time.Second)
+		if c.owner(topicName) == dead {
+			t.Error("the client is sent to the dead broker, and will back off")
+		}
+	})
+}
