@@ -491,3 +491,17 @@ func TestAdviceOnBookies(t *testing.T) {
 		}
 	}
 }
+
+func TestANewBundlesFirstBurstMovesNothing(t *testing.T) {
+	for _, burst := range []float64{60, 150, 400, 2000} {
+		f := newFixture(Config{}, "a", "b")
+		f.add("a", rate(2), rate(2))
+		f.add("b", rate(2), rate(2))
+		f.listen(20)
+		f.add("a", rate(burst))
+		f.listen(1)
+		if moves := f.plan().Moves; len(moves) > 0 {
+			t.Errorf("after %v messages a second for one round: %v", burst, moves)
+		}
+	}
+}

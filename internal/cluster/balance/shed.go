@@ -65,7 +65,7 @@ func (m *model) shed(pool []*node) []Move {
 		}
 		s.traders = append(s.traders, byNode[n])
 	}
-	if !s.markUneven(m.items) {
+	if unproven(pool, tolerance) || !s.markUneven(m.items) {
 		return []Move{}
 	}
 	slices.SortFunc(s.traders, byScore)
@@ -93,6 +93,21 @@ func (m *model) shed(pool []*node) []Move {
 	}
 	slices.SortFunc(moves, func(a, b Move) int { return a.Bundle.compare(b.Bundle) })
 	return moves
+}
+
+// unproven reports whether bundles too new to have lasted Patience weigh enough to
+// put the shares out of tolerance. Their first reports may be no more than a burst.
+func unproven(pool []*node, tolerance float64) bool {
+	var young, total float64
+	for _, n := range pool {
+		total += n.weight
+		for _, it := range n.items {
+			if it.history != nil && !it.history.measured() {
+				young += it.weight
+			}
+		}
+	}
+	return young > tolerance*total
 }
 
 func whyShed(from, to *trader) string {
