@@ -31,16 +31,6 @@ type Term struct {
 // late, so each write that only the leader may make needs this condition.
 func (t Term) Holds() Cond { return Unchanged(t.key, t.revision) }
 
-// Leader returns the name of the leader elected on a key, or "" if there is none.
-func Leader(ctx context.Context, store Store, key string) (string, error) {
-	kv, err := store.Get(ctx, key)
-	if err != nil || !kv.Exists() {
-		return "", err
-	}
-	leader, err := decodeLeader(kv)
-	return string(leader.GetName()), err
-}
-
 // Campaign stands for election on a key until ctx ends, and calls lead for each
 // term that it wins. It returns after lead has, and resigns first.
 //

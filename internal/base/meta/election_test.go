@@ -9,6 +9,7 @@ import (
 
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/memstore"
+	"geminga/internal/base/meta/metapb"
 )
 
 const ttl = meta.DefaultSessionTTL
@@ -44,7 +45,12 @@ func (r reign) write(s meta.Store) error {
 
 func wantLeader(t *testing.T, s meta.Store, want string) {
 	t.Helper()
-	if got, err := meta.Leader(t.Context(), s, "leader"); err != nil || got != want {
+	var leader metapb.Leader
+	kv, err := s.Get(t.Context(), "leader")
+	if err == nil && kv.Exists() {
+		err = meta.Decode(kv, &leader)
+	}
+	if got := string(leader.GetName()); err != nil || got != want {
 		t.Fatalf("the leader is %q, %v; want %q", got, err, want)
 	}
 }

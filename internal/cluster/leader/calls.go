@@ -28,6 +28,7 @@ func (t *term) assign(ctx context.Context, req peer.AssignRequest) (revision met
 				m.To, err = t.place(m, req.MayStay)
 			}
 			if err == nil && m.To != m.From {
+				c.Require(t.held.Holds())
 				t.give(c, m)
 			}
 			return err

@@ -66,6 +66,7 @@ func (t *term) move(ctx context.Context, planned snapshot, moves []balance.Move)
 		for batch := range slices.Chunk(byNamespace[namespace], directory.MaxChanges) {
 			var made []balance.Move
 			revision, err := t.Directory.Edit(ctx, t.Catalog, planned.owned[batch[0].Bundle].NamespaceName, func(c *directory.Change) error {
+				c.Require(t.held.Holds())
 				made = made[:0]
 				for _, m := range batch {
 					was := planned.owned[m.Bundle]
@@ -90,7 +91,6 @@ func (t *term) move(ctx context.Context, planned snapshot, moves []balance.Move)
 func (t *term) give(c *directory.Change, m balance.Move) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	c.Require(t.held.Holds())
 	c.Give(m.Bundle.Range, m.To, t.verdicts.reachable(m.From))
 }
 

@@ -49,6 +49,11 @@ var errBusy = errors.New("too many calls are under way")
 // DialFunc connects to HOST:PORT.
 type DialFunc func(ctx context.Context, address string) (net.Conn, error)
 
+// DialTCP is the DialFunc of a real network.
+func DialTCP(ctx context.Context, address string) (net.Conn, error) {
+	return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address)
+}
+
 // Peers is one broker's end of all calls. It is safe for concurrent use, once
 // every method has its handler.
 type Peers struct {
@@ -66,9 +71,7 @@ type handler struct {
 // New returns the peers of a broker. dial may be nil.
 func New(cluster, self string, dial DialFunc) *Peers {
 	if dial == nil {
-		dial = func(ctx context.Context, address string) (net.Conn, error) {
-			return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address)
-		}
+		dial = DialTCP
 	}
 	return &Peers{
 		cluster: cluster, self: self, handlers: map[string]handler{},

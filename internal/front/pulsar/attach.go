@@ -162,7 +162,3 @@ func exchange(socket net.Conn, request *pb.BaseCommand) (*pb.BaseCommand, error)
 		}
 	}
 }
-
-func dialTCP(ctx context.Context, address string) (net.Conn, error) {
-	return (&net.Dialer{Timeout: 2 * time.Second}).DialContext(ctx, "tcp", address)
-}

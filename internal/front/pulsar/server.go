@@ -93,7 +93,7 @@ type Server struct {
 // NewServer returns a server with no listener.
 func NewServer(opts Options) *Server {
 	if opts.Dial == nil {
-		opts.Dial = dialTCP
+		opts.Dial = peer.DialTCP
 	}
 	return &Server{
 		opts: opts, storing: newCredit(opts.PublishBufferBytes), arriving: newCredit(opts.PublishBufferBytes / 2),

@@ -15,6 +15,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"geminga/internal/base/memnet"
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/storage/bookienet/codec"
 	"geminga/internal/storage/ledger/ledgertest"
@@ -26,24 +27,6 @@ const (
 	clusterID = "cluster-1"
 	bookieID  = "bookie-1"
 )
-
-// pipeListener accepts in-memory connections, which have no buffer.
-type pipeListener struct {
-	conns  chan net.Conn
-	closed chan struct{}
-}
-
-func (l *pipeListener) Addr() net.Addr { return &net.UnixAddr{Name: "pipe"} }
-func (l *pipeListener) Close() error   { close(l.closed); return nil }
-
-func (l *pipeListener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.conns:
-		return conn, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
 
 // direction holds the faults of the bytes that go one way.
 type direction struct {
@@ -95,9 +78,10 @@ type rig struct {
 	up, down direction
 	tcp      bool
 
-	mu        sync.Mutex
-	address   string
-	listeners map[string]*pipeListener
+	mu      sync.Mutex
+	address string
+	network memnet.Network
+	starts  int
 }
 
 // inBubble runs a test on in-memory connections and a fake clock.
@@ -112,7 +96,7 @@ func onBoth(t *testing.T, opts ServerOptions, test func(*rig)) {
 }
 
 func newRig(t *testing.T, opts ServerOptions, tcp bool) *rig {
-	r := &rig{T: t, bookie: ledgertest.NewBookie(), tcp: tcp, listeners: map[string]*pipeListener{}}
+	r := &rig{T: t, bookie: ledgertest.NewBookie(), tcp: tcp}
 	r.start(opts)
 	r.client = r.newClient(ClientOptions{})
 	return r
@@ -138,9 +122,9 @@ func (r *rig) listen() net.Listener {
 		r.address = listener.Addr().String()
 		return listener
 	}
-	r.address = fmt.Sprint("pipe-", len(r.listeners))
-	r.listeners[r.address] = &pipeListener{make(chan net.Conn), make(chan struct{})}
-	return r.listeners[r.address]
+	r.address = fmt.Sprint("pipe-", r.starts)
+	r.starts++
+	return r.network.Listen(r.address)
 }
 
 func (r *rig) currentAddress() string {
@@ -160,18 +144,11 @@ func (r *rig) kill() {
 }
 
 func (r *rig) dialPipe(ctx context.Context, address string) (net.Conn, error) {
-	r.mu.Lock()
-	listener := r.listeners[address]
-	r.mu.Unlock()
-	near, far := net.Pipe()
-	select {
-	case listener.conns <- far:
-		return faultyConn{near, &r.up, &r.down}, nil
-	case <-listener.closed:
-		return nil, errors.New("connection refused")
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	conn, err := r.network.Dial(ctx, address)
+	if err != nil {
+		return nil, err
 	}
+	return faultyConn{conn, &r.up, &r.down}, nil
 }
 
 func (r *rig) newClient(opts ClientOptions) *Client {
