@@ -23,7 +23,7 @@ type Level uint32
 // The range of levels that this build understands.
 const (
 	First  Level = 1
-	Newest Level = 2
+	Newest Level = 3
 )
 
 // Feature is something that nodes below its level would misread or ignore.
@@ -47,6 +47,11 @@ var (
 	Deduplication  = Feature{2, "deduplication"}
 	DelayIndex     = Feature{2, "saving the index of delayed messages"}
 	SchemaVersions = Feature{2, "changing or deleting a schema"}
+)
+
+// What level 3 adds.
+var (
+	Kafka = Feature{3, "writing through Kafka's protocol"}
 )
 
 // Build is what a node publishes of its program. It is zero for one of the First level.
