@@ -16,8 +16,19 @@ type Address struct {
 	ListenersTLS map[string]string `json:"listenersTls,omitempty"`
 	// NodeAddress is HOST:PORT of the HTTP port, if nodes call it by mutual TLS.
 	NodeAddress string `json:"nodeAddress,omitempty"`
+	// KafkaID is the broker's number in Kafka's protocol, from 1. The directory gives
+	// it one when it first joins with a Kafka listener.
+	KafkaID int32 `json:"kafkaId,omitempty"`
+	// Kafka has HOST:PORT for each of its Kafka listeners, by name.
+	Kafka map[string]string `json:"kafka,omitempty"`
 	formats.Build
 }
+
+// The names of the listeners on a broker's own Kafka ports.
+const (
+	KafkaPlain = "kafka"
+	KafkaTLS   = "kafka+tls"
+)
 
 // URLs are a place's addresses without TLS and with it. Either may be empty.
 type URLs struct{ Plain, TLS string }

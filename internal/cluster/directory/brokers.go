@@ -49,7 +49,7 @@ func (b Broker) put() meta.Op {
 		Name: b.Name, ServiceUrl: b.ServiceURL, WebUrl: b.WebURL, Listeners: b.Listeners,
 		ServiceUrlTls: b.ServiceURLTLS, WebUrlTls: b.WebURLTLS, ListenersTls: b.ListenersTLS, NodeAddress: b.NodeAddress,
 		Cordoned: b.Standing != InService, Draining: b.Standing == Draining, JoinedAt: b.joinedAt,
-		Version: b.Version, FormatLevel: uint32(b.Formats),
+		Version: b.Version, FormatLevel: uint32(b.Formats), KafkaId: b.KafkaID, KafkaListeners: b.Kafka,
 	}))
 }
 
@@ -66,7 +66,7 @@ func (v view) broker(broker string) (Broker, error) {
 		Address: Address{
 			Name: broker, ServiceURL: record.GetServiceUrl(), WebURL: record.GetWebUrl(), Listeners: record.GetListeners(),
 			ServiceURLTLS: record.GetServiceUrlTls(), WebURLTLS: record.GetWebUrlTls(), ListenersTLS: record.GetListenersTls(),
-			NodeAddress: record.GetNodeAddress(), Build: buildOf(record),
+			NodeAddress: record.GetNodeAddress(), Build: buildOf(record), KafkaID: record.GetKafkaId(), Kafka: record.GetKafkaListeners(),
 		},
 		Incarnation: present.GetIncarnation(), Stopping: present.GetStopping(),
 		revision: revision, presence: presence, joinedAt: record.GetJoinedAt(),

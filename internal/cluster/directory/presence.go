@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync/atomic"
 	"time"
 
@@ -26,7 +27,9 @@ type Presence struct {
 	stopping    atomic.Bool
 	// joinedAt is set by Join. It orders the processes of one name, which the
 	// presence cannot: a session that finds its lease gone overwrites that.
-	joinedAt   int64
+	joinedAt int64
+	// kafkaID is the last that it asked for. It asks for it again if the store has gone back.
+	kafkaID    int32
 	onReplaced func(error)
 
 	cancel context.CancelFunc
@@ -64,7 +67,14 @@ func (p *Presence) register(ctx context.Context, joining bool) error {
 			return meta.Txn{}, err
 		}
 		b.Address, b.joinedAt = p.address, p.joinedAt
-		return meta.Txn{If: []meta.Cond{meta.Unchanged(brokerKey(b.Name), b.revision)}, Then: []meta.Op{b.put()}}, nil
+		var numbered meta.Txn
+		if len(b.Kafka) > 0 {
+			if numbered, err = read(d, func(v view) (meta.Txn, error) { return v.number(&b, p.kafkaID) }); err != nil {
+				return meta.Txn{}, err
+			}
+			p.kafkaID = b.KafkaID
+		}
+		return numbered.And(meta.Txn{If: []meta.Cond{meta.Unchanged(brokerKey(b.Name), b.revision)}, Then: []meta.Op{b.put()}}), nil
 	})
 	if err != nil {
 		return err
@@ -89,8 +99,8 @@ func (p *Presence) checkNotReplaced(recorded Broker) error {
 }
 
 // keep undoes what the session cannot notice: an eviction, a write by a process
-// that this one has replaced, a restore of the store, and a write by a node of the
-// first format level, which leaves the build out.
+// that this one has replaced, a restore of the store, and a write by an older node,
+// which leaves the build or the Kafka listeners out.
 func (p *Presence) keep(ctx context.Context) {
 	defer close(p.done)
 	for {
@@ -101,7 +111,7 @@ func (p *Presence) keep(ctx context.Context) {
 			p.onReplaced(err)
 			return
 		}
-		stale := b.Incarnation != p.incarnation || b.joinedAt != p.joinedAt || b.Build != p.address.Build
+		stale := b.Incarnation != p.incarnation || b.joinedAt != p.joinedAt || b.Build != p.address.Build || !maps.Equal(b.Kafka, p.address.Kafka)
 		if stale && p.register(ctx, false) != nil {
 			changed, retry = nil, time.After(LeaseTTL/5)
 		}

@@ -20,6 +20,7 @@ const (
 	presencePrefix = prefix + "presence/"
 	bundlePrefix   = prefix + "bundles/"
 	epochPrefix    = prefix + "epochs/"
+	kafkaIDPrefix  = prefix + "kafka-ids/"
 	// LeaderKey is where the brokers elect their leader.
 	LeaderKey = prefix + "leader"
 )
@@ -43,6 +44,9 @@ func decode(kv meta.KV) (any, error) {
 		return record, meta.Decode(kv, record)
 	case strings.HasPrefix(kv.Key, epochPrefix):
 		record := &directorypb.Epoch{}
+		return record, meta.Decode(kv, record)
+	case strings.HasPrefix(kv.Key, kafkaIDPrefix):
+		record := &directorypb.KafkaId{}
 		return record, meta.Decode(kv, record)
 	case kv.Key == LeaderKey:
 		record := &metapb.Leader{}

@@ -103,6 +103,7 @@ func (t Topic) record() *catalogpb.Topic {
 		CreatedUnixMs:  t.Created.UnixMilli(),
 		Properties:     t.Properties,
 		RestoredUnixMs: t.restoredMs(),
+		EpochBase:      t.EpochBase,
 		Layout:         &catalogpb.Topic_Partitions{Partitions: uint32(t.Partitions)},
 	}
 	if g := t.Growth; g.Original > 0 {
@@ -117,6 +118,7 @@ func topicFromRecord(r *catalogpb.Topic) (Topic, error) {
 	}
 	t := Topic{
 		Created:   time.UnixMilli(r.GetCreatedUnixMs()),
+		EpochBase: r.GetEpochBase(),
 		TopicSpec: TopicSpec{Partitions: int(r.GetPartitions()), Properties: r.GetProperties()},
 	}
 	if g := r.GetGrowth(); g.GetOriginal() > 0 {

@@ -32,8 +32,13 @@ type Topic struct {
 	// Restored is when it last came back from the trash, or zero. It tells one life
 	// of the topic from the next, which may have another name and namespace.
 	Restored time.Time
+	// EpochBase is at least every epoch that its partitions had in other namespaces.
+	EpochBase int32
 	TopicSpec
 }
+
+// Epoch returns the epoch of a partition whose bundle has the given one. It never falls.
+func (t Topic) Epoch(bundle int32) int32 { return t.EpochBase + bundle }
 
 func (t Topic) restoredMs() int64 {
 	if t.Restored.IsZero() {

@@ -50,12 +50,13 @@ func (r Retention) Keeps(age time.Duration, newerBytes int64) bool {
 func (p Policies) KeepsMoreThan(old Policies) bool {
 	// As unsigned numbers, negative limits are the highest.
 	return uint64(p.Retention.Age) > uint64(old.Retention.Age) || uint64(p.Retention.Bytes) > uint64(old.Retention.Bytes) ||
-		p.CompactionThreshold > 0 && old.CompactionThreshold == 0
+		p.CompactionThreshold > 0 && old.CompactionThreshold == 0 || old.RetentionOverridesHolds && !p.RetentionOverridesHolds
 }
 
 // keepEverything turns off each rule that removes messages, subscriptions or topics.
 func (p *Policies) keepEverything() {
 	p.Retention, p.Expiry, p.Inactivity.Delete, p.CompactionThreshold = Retention{Age: -1, Bytes: -1}, Expiry{}, false, 0
+	p.RetentionOverridesHolds, p.Cleanup.Expire = false, false
 	if p.Backlog.OnBytes == EvictBacklog {
 		p.Backlog.Bytes = 0
 	}
@@ -109,13 +110,10 @@ var lifetimePolicies = []Description{{
 		check: checkRetention, fit: fitRetention,
 		apply: func(v *policypb.Retention, p *Policies) {
 			p.Retention = NewRetention(int64(v.GetMinutes()), v.GetMegabytes())
+			p.RetentionOverridesHolds, p.Cleanup.Expire = false, false
 		},
 		read: func(p *Policies) *policypb.Retention {
-			v := &policypb.Retention{Minutes: -1, Megabytes: p.Retention.Bytes >> 20}
-			if p.Retention.Age >= 0 {
-				v.Minutes = int32(p.Retention.Age / time.Minute)
-			}
-			return v
+			return &policypb.Retention{Minutes: int32(roundUp(p.Retention.Age, time.Minute)), Megabytes: roundUp(p.Retention.Bytes, 1<<20)}
 		},
 		fallback: func(s *config.Settings) *policypb.Retention {
 			return &policypb.Retention{Minutes: int32(s.RetentionMinutes), Megabytes: int64(s.RetentionMB)}
@@ -161,6 +159,14 @@ var lifetimePolicies = []Description{{
 	Form:     Form{Namespace: "compactionThreshold", Topic: "compactionThreshold", Member: "compaction_threshold", Put: true},
 	rule:     plain(func(p *Policies) *int64 { return &p.CompactionThreshold }, func(s *config.Settings) int64 { return s.TopicCompactionBytes }),
 }}
+
+// roundUp counts a limit in a coarser unit, so that none comes out as zero, which keeps nothing.
+func roundUp[T ~int64](limit, unit T) T {
+	if limit < 0 {
+		return -1
+	}
+	return limit/unit + min(limit%unit, 1)
+}
 
 func checkRetention(v *policypb.Retention) (warning string, err error) {
 	switch minutes, megabytes := v.GetMinutes(), v.GetMegabytes(); {

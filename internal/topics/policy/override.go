@@ -68,6 +68,9 @@ func (k Kind) Applied(defaults Policies, layers ...*Overrides) *Overrides {
 	d := k.Description()
 	for i := len(layers) - 1; i >= 0 && !d.InForce; i-- {
 		if !k.SetIn(layers[i]) {
+			if KafkaConfigs.SetIn(layers[i]) && (k == RetentionKind || k == InactivityKind) {
+				break // They may stand in for what a lower layer sets.
+			}
 			continue
 		}
 		if i > 0 && defaults.TopicLevelOff {
@@ -119,6 +122,9 @@ func (p Policies) With(layers ...*Overrides) Policies {
 		if i == 0 {
 			inherited = p
 		}
+	}
+	if p.Cleanup.Compact && p.CompactionThreshold == 0 {
+		p.CompactionThreshold = cleanupThreshold // With none, trimming would take what has yet to be compacted.
 	}
 	if p.TopicLevelOff {
 		p = p.withoutTopicLevel(inherited)

@@ -26,6 +26,10 @@ type Policies struct {
 	Inactivity Inactivity
 	// CompactionThreshold is how many new bytes start a compaction. Zero is never.
 	CompactionThreshold int64
+	Cleanup             Cleanup
+	// RetentionOverridesHolds says that Retention was set through Kafka's configs, and so
+	// removes data whatever Kafka's groups have read. Subscriptions still keep theirs.
+	RetentionOverridesHolds bool
 
 	Dedup              Dedup
 	Schemas            Schemas
@@ -60,7 +64,7 @@ type Policies struct {
 // NonPersistent returns the policies without those that need stored messages.
 func (p Policies) NonPersistent() Policies {
 	p.Dedup.Enabled, p.CompactionThreshold, p.Expiry, p.Dispatch.FailoverDelay = false, 0, Expiry{}, 0
-	p.Backlog = Backlog{}
+	p.Backlog, p.Cleanup = Backlog{}, Cleanup{}
 	return p
 }
 

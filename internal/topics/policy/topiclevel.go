@@ -20,6 +20,7 @@ func (p Policies) withoutTopicLevel(inherited Policies) Policies {
 	if safe.CompactionThreshold = p.CompactionThreshold; p.CompactionThreshold > 0 {
 		safe.CompactionThreshold = max(p.CompactionThreshold, inherited.CompactionThreshold)
 	}
+	safe.Cleanup = p.Cleanup
 	if inherited.Backlog.OnBytes == EvictBacklog {
 		safe.Backlog.Bytes = laterEviction(p.Backlog.Bytes, p.Backlog.OnBytes, inherited.Backlog.Bytes)
 	}

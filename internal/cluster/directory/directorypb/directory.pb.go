@@ -43,10 +43,13 @@ type Broker struct {
 	// HOST:PORT at which nodes call it by mutual TLS, if they do.
 	NodeAddress string `protobuf:"bytes,11,opt,name=node_address,json=nodeAddress,proto3" json:"node_address,omitempty"`
 	// What its latest process runs. Both are absent at format level 1.
-	Version       string `protobuf:"bytes,12,opt,name=version,proto3" json:"version,omitempty"`
-	FormatLevel   uint32 `protobuf:"varint,13,opt,name=format_level,json=formatLevel,proto3" json:"format_level,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Version     string `protobuf:"bytes,12,opt,name=version,proto3" json:"version,omitempty"`
+	FormatLevel uint32 `protobuf:"varint,13,opt,name=format_level,json=formatLevel,proto3" json:"format_level,omitempty"`
+	// A copy of its KafkaId, and HOST:PORT by the name of each Kafka listener.
+	KafkaId        int32             `protobuf:"varint,14,opt,name=kafka_id,json=kafkaId,proto3" json:"kafka_id,omitempty"`
+	KafkaListeners map[string]string `protobuf:"bytes,15,rep,name=kafka_listeners,json=kafkaListeners,proto3" json:"kafka_listeners,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Broker) Reset() {
@@ -170,6 +173,73 @@ func (x *Broker) GetFormatLevel() uint32 {
 	return 0
 }
 
+func (x *Broker) GetKafkaId() int32 {
+	if x != nil {
+		return x.KafkaId
+	}
+	return 0
+}
+
+func (x *Broker) GetKafkaListeners() map[string]string {
+	if x != nil {
+		return x.KafkaListeners
+	}
+	return nil
+}
+
+// KafkaId gives a number in Kafka's protocol to a broker's name, for good.
+type KafkaId struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            int32                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Broker        string                 `protobuf:"bytes,2,opt,name=broker,proto3" json:"broker,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KafkaId) Reset() {
+	*x = KafkaId{}
+	mi := &file_internal_cluster_directory_directorypb_directory_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaId) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaId) ProtoMessage() {}
+
+func (x *KafkaId) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_cluster_directory_directorypb_directory_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaId.ProtoReflect.Descriptor instead.
+func (*KafkaId) Descriptor() ([]byte, []int) {
+	return file_internal_cluster_directory_directorypb_directory_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *KafkaId) GetId() int32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *KafkaId) GetBroker() string {
+	if x != nil {
+		return x.Broker
+	}
+	return ""
+}
+
 // Presence says that a broker was alive a moment ago.
 type Presence struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -182,7 +252,7 @@ type Presence struct {
 
 func (x *Presence) Reset() {
 	*x = Presence{}
-	mi := &file_internal_cluster_directory_directorypb_directory_proto_msgTypes[1]
+	mi := &file_internal_cluster_directory_directorypb_directory_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -194,7 +264,7 @@ func (x *Presence) String() string {
 func (*Presence) ProtoMessage() {}
 
 func (x *Presence) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_directory_directorypb_directory_proto_msgTypes[1]
+	mi := &file_internal_cluster_directory_directorypb_directory_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -207,7 +277,7 @@ func (x *Presence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Presence.ProtoReflect.Descriptor instead.
 func (*Presence) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_directory_directorypb_directory_proto_rawDescGZIP(), []int{1}
+	return file_internal_cluster_directory_directorypb_directory_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Presence) GetIncarnation() uint64 {
@@ -239,7 +309,7 @@ type Ownership struct {
 
 func (x *Ownership) Reset() {
 	*x = Ownership{}
-	mi := &file_internal_cluster_directory_directorypb_directory_proto_msgTypes[2]
+	mi := &file_internal_cluster_directory_directorypb_directory_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -251,7 +321,7 @@ func (x *Ownership) String() string {
 func (*Ownership) ProtoMessage() {}
 
 func (x *Ownership) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_directory_directorypb_directory_proto_msgTypes[2]
+	mi := &file_internal_cluster_directory_directorypb_directory_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -264,7 +334,7 @@ func (x *Ownership) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ownership.ProtoReflect.Descriptor instead.
 func (*Ownership) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_directory_directorypb_directory_proto_rawDescGZIP(), []int{2}
+	return file_internal_cluster_directory_directorypb_directory_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Ownership) GetBroker() string {
@@ -305,7 +375,7 @@ type Epoch struct {
 
 func (x *Epoch) Reset() {
 	*x = Epoch{}
-	mi := &file_internal_cluster_directory_directorypb_directory_proto_msgTypes[3]
+	mi := &file_internal_cluster_directory_directorypb_directory_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -317,7 +387,7 @@ func (x *Epoch) String() string {
 func (*Epoch) ProtoMessage() {}
 
 func (x *Epoch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_cluster_directory_directorypb_directory_proto_msgTypes[3]
+	mi := &file_internal_cluster_directory_directorypb_directory_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -330,7 +400,7 @@ func (x *Epoch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Epoch.ProtoReflect.Descriptor instead.
 func (*Epoch) Descriptor() ([]byte, []int) {
-	return file_internal_cluster_directory_directorypb_directory_proto_rawDescGZIP(), []int{3}
+	return file_internal_cluster_directory_directorypb_directory_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Epoch) GetLast() int32 {
@@ -344,7 +414,7 @@ var File_internal_cluster_directory_directorypb_directory_proto protoreflect.Fil
 
 const file_internal_cluster_directory_directorypb_directory_proto_rawDesc = "" +
 	"\n" +
-	"6internal/cluster/directory/directorypb/directory.proto\x12\x11geminga.directory\"\xec\x04\n" +
+	"6internal/cluster/directory/directorypb/directory.proto\x12\x11geminga.directory\"\xa2\x06\n" +
 	"\x06Broker\x12\x1f\n" +
 	"\vservice_url\x18\x01 \x01(\tR\n" +
 	"serviceUrl\x12\x17\n" +
@@ -360,13 +430,21 @@ const file_internal_cluster_directory_directorypb_directory_proto_rawDesc = "" +
 	" \x03(\v2+.geminga.directory.Broker.ListenersTlsEntryR\flistenersTls\x12!\n" +
 	"\fnode_address\x18\v \x01(\tR\vnodeAddress\x12\x18\n" +
 	"\aversion\x18\f \x01(\tR\aversion\x12!\n" +
-	"\fformat_level\x18\r \x01(\rR\vformatLevel\x1a<\n" +
+	"\fformat_level\x18\r \x01(\rR\vformatLevel\x12\x19\n" +
+	"\bkafka_id\x18\x0e \x01(\x05R\akafkaId\x12V\n" +
+	"\x0fkafka_listeners\x18\x0f \x03(\v2-.geminga.directory.Broker.KafkaListenersEntryR\x0ekafkaListeners\x1a<\n" +
 	"\x0eListenersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
 	"\x11ListenersTlsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"H\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aA\n" +
+	"\x13KafkaListenersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"1\n" +
+	"\aKafkaId\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x16\n" +
+	"\x06broker\x18\x02 \x01(\tR\x06broker\"H\n" +
 	"\bPresence\x12 \n" +
 	"\vincarnation\x18\x01 \x01(\x06R\vincarnation\x12\x1a\n" +
 	"\bstopping\x18\x02 \x01(\bR\bstopping\"s\n" +
@@ -390,23 +468,26 @@ func file_internal_cluster_directory_directorypb_directory_proto_rawDescGZIP() [
 	return file_internal_cluster_directory_directorypb_directory_proto_rawDescData
 }
 
-var file_internal_cluster_directory_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_internal_cluster_directory_directorypb_directory_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_internal_cluster_directory_directorypb_directory_proto_goTypes = []any{
 	(*Broker)(nil),    // 0: geminga.directory.Broker
-	(*Presence)(nil),  // 1: geminga.directory.Presence
-	(*Ownership)(nil), // 2: geminga.directory.Ownership
-	(*Epoch)(nil),     // 3: geminga.directory.Epoch
-	nil,               // 4: geminga.directory.Broker.ListenersEntry
-	nil,               // 5: geminga.directory.Broker.ListenersTlsEntry
+	(*KafkaId)(nil),   // 1: geminga.directory.KafkaId
+	(*Presence)(nil),  // 2: geminga.directory.Presence
+	(*Ownership)(nil), // 3: geminga.directory.Ownership
+	(*Epoch)(nil),     // 4: geminga.directory.Epoch
+	nil,               // 5: geminga.directory.Broker.ListenersEntry
+	nil,               // 6: geminga.directory.Broker.ListenersTlsEntry
+	nil,               // 7: geminga.directory.Broker.KafkaListenersEntry
 }
 var file_internal_cluster_directory_directorypb_directory_proto_depIdxs = []int32{
-	4, // 0: geminga.directory.Broker.listeners:type_name -> geminga.directory.Broker.ListenersEntry
-	5, // 1: geminga.directory.Broker.listeners_tls:type_name -> geminga.directory.Broker.ListenersTlsEntry
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	5, // 0: geminga.directory.Broker.listeners:type_name -> geminga.directory.Broker.ListenersEntry
+	6, // 1: geminga.directory.Broker.listeners_tls:type_name -> geminga.directory.Broker.ListenersTlsEntry
+	7, // 2: geminga.directory.Broker.kafka_listeners:type_name -> geminga.directory.Broker.KafkaListenersEntry
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_internal_cluster_directory_directorypb_directory_proto_init() }
@@ -420,7 +501,7 @@ func file_internal_cluster_directory_directorypb_directory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_cluster_directory_directorypb_directory_proto_rawDesc), len(file_internal_cluster_directory_directorypb_directory_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

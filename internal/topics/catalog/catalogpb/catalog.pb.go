@@ -309,8 +309,10 @@ type Topic struct {
 	Growth *Growth `protobuf:"bytes,7,opt,name=growth,proto3" json:"growth,omitempty"`
 	// When it last came back from the trash, if ever. It rises with each restore.
 	RestoredUnixMs int64 `protobuf:"varint,8,opt,name=restored_unix_ms,json=restoredUnixMs,proto3" json:"restored_unix_ms,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Added to its bundles' epochs. A restore into another namespace raises it.
+	EpochBase     int32 `protobuf:"varint,9,opt,name=epoch_base,json=epochBase,proto3" json:"epoch_base,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Topic) Reset() {
@@ -404,6 +406,13 @@ func (x *Topic) GetGrowth() *Growth {
 func (x *Topic) GetRestoredUnixMs() int64 {
 	if x != nil {
 		return x.RestoredUnixMs
+	}
+	return 0
+}
+
+func (x *Topic) GetEpochBase() int32 {
+	if x != nil {
+		return x.EpochBase
 	}
 	return 0
 }
@@ -637,7 +646,7 @@ const file_internal_topics_catalog_catalogpb_catalog_proto_rawDesc = "" +
 	"\x0fcreated_unix_ms\x18\x04 \x01(\x03R\rcreatedUnixMs\x12\x1e\n" +
 	"\n" +
 	"boundaries\x18\x05 \x03(\aR\n" +
-	"boundaries\"\x84\x03\n" +
+	"boundaries\"\xa3\x03\n" +
 	"\x05Topic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12!\n" +
 	"\fnamespace_id\x18\x02 \x01(\fR\vnamespaceId\x12\x12\n" +
@@ -650,7 +659,9 @@ const file_internal_topics_catalog_catalogpb_catalog_proto_rawDesc = "" +
 	"partitions\x18\x06 \x01(\rH\x00R\n" +
 	"partitions\x12/\n" +
 	"\x06growth\x18\a \x01(\v2\x17.geminga.catalog.GrowthR\x06growth\x12(\n" +
-	"\x10restored_unix_ms\x18\b \x01(\x03R\x0erestoredUnixMs\x1a=\n" +
+	"\x10restored_unix_ms\x18\b \x01(\x03R\x0erestoredUnixMs\x12\x1d\n" +
+	"\n" +
+	"epoch_base\x18\t \x01(\x05R\tepochBase\x1a=\n" +
 	"\x0fPropertiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +

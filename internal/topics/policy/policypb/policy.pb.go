@@ -73,8 +73,9 @@ type Overrides struct {
 	OffloadDeletionLagMs    *int64          `protobuf:"zigzag64,41,opt,name=offload_deletion_lag_ms,json=offloadDeletionLagMs,proto3,oneof" json:"offload_deletion_lag_ms,omitempty"`
 	NamedDispatchRates      *DispatchRates  `protobuf:"bytes,42,opt,name=named_dispatch_rates,json=namedDispatchRates,proto3" json:"named_dispatch_rates,omitempty"`
 	// One of Pulsar's older names, such as Full.
-	OlderSchemaCompatibility *string `protobuf:"bytes,43,opt,name=older_schema_compatibility,json=olderSchemaCompatibility,proto3,oneof" json:"older_schema_compatibility,omitempty"`
-	PauseOnUnsavedAcks       *bool   `protobuf:"varint,44,opt,name=pause_on_unsaved_acks,json=pauseOnUnsavedAcks,proto3,oneof" json:"pause_on_unsaved_acks,omitempty"`
+	OlderSchemaCompatibility *string       `protobuf:"bytes,43,opt,name=older_schema_compatibility,json=olderSchemaCompatibility,proto3,oneof" json:"older_schema_compatibility,omitempty"`
+	PauseOnUnsavedAcks       *bool         `protobuf:"varint,44,opt,name=pause_on_unsaved_acks,json=pauseOnUnsavedAcks,proto3,oneof" json:"pause_on_unsaved_acks,omitempty"`
+	KafkaConfigs             *KafkaConfigs `protobuf:"bytes,45,opt,name=kafka_configs,json=kafkaConfigs,proto3" json:"kafka_configs,omitempty"`
 	unknownFields            protoimpl.UnknownFields
 	sizeCache                protoimpl.SizeCache
 }
@@ -417,6 +418,110 @@ func (x *Overrides) GetPauseOnUnsavedAcks() bool {
 	return false
 }
 
+func (x *Overrides) GetKafkaConfigs() *KafkaConfigs {
+	if x != nil {
+		return x.KafkaConfigs
+	}
+	return nil
+}
+
+// KafkaConfigs are those of Kafka's topic configs that no other policy can hold,
+// with Kafka's names and meanings.
+type KafkaConfigs struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The topic was made through Kafka's protocol, and so has Kafka's defaults.
+	Native bool `protobuf:"varint,1,opt,name=native,json=kafkaDefaults,proto3" json:"native,omitempty"`
+	// Either limit is -1 for none.
+	RetentionMs    *int64 `protobuf:"zigzag64,2,opt,name=retention_ms,json=retention.ms,proto3,oneof" json:"retention_ms,omitempty"`
+	RetentionBytes *int64 `protobuf:"zigzag64,3,opt,name=retention_bytes,json=retention.bytes,proto3,oneof" json:"retention_bytes,omitempty"`
+	// "delete", "compact" or "compact,delete".
+	CleanupPolicy     *string `protobuf:"bytes,4,opt,name=cleanup_policy,json=cleanup.policy,proto3,oneof" json:"cleanup_policy,omitempty"`
+	DeleteRetentionMs *int64  `protobuf:"varint,5,opt,name=delete_retention_ms,json=delete.retention.ms,proto3,oneof" json:"delete_retention_ms,omitempty"`
+	SegmentMs         *int64  `protobuf:"varint,6,opt,name=segment_ms,json=segment.ms,proto3,oneof" json:"segment_ms,omitempty"`
+	SegmentBytes      *int32  `protobuf:"varint,7,opt,name=segment_bytes,json=segment.bytes,proto3,oneof" json:"segment_bytes,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *KafkaConfigs) Reset() {
+	*x = KafkaConfigs{}
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KafkaConfigs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KafkaConfigs) ProtoMessage() {}
+
+func (x *KafkaConfigs) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KafkaConfigs.ProtoReflect.Descriptor instead.
+func (*KafkaConfigs) Descriptor() ([]byte, []int) {
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *KafkaConfigs) GetNative() bool {
+	if x != nil {
+		return x.Native
+	}
+	return false
+}
+
+func (x *KafkaConfigs) GetRetentionMs() int64 {
+	if x != nil && x.RetentionMs != nil {
+		return *x.RetentionMs
+	}
+	return 0
+}
+
+func (x *KafkaConfigs) GetRetentionBytes() int64 {
+	if x != nil && x.RetentionBytes != nil {
+		return *x.RetentionBytes
+	}
+	return 0
+}
+
+func (x *KafkaConfigs) GetCleanupPolicy() string {
+	if x != nil && x.CleanupPolicy != nil {
+		return *x.CleanupPolicy
+	}
+	return ""
+}
+
+func (x *KafkaConfigs) GetDeleteRetentionMs() int64 {
+	if x != nil && x.DeleteRetentionMs != nil {
+		return *x.DeleteRetentionMs
+	}
+	return 0
+}
+
+func (x *KafkaConfigs) GetSegmentMs() int64 {
+	if x != nil && x.SegmentMs != nil {
+		return *x.SegmentMs
+	}
+	return 0
+}
+
+func (x *KafkaConfigs) GetSegmentBytes() int32 {
+	if x != nil && x.SegmentBytes != nil {
+		return *x.SegmentBytes
+	}
+	return 0
+}
+
 type Persistence struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Ensemble    int32                  `protobuf:"varint,1,opt,name=ensemble,json=bookkeeperEnsemble,proto3" json:"ensemble,omitempty"`
@@ -430,7 +535,7 @@ type Persistence struct {
 
 func (x *Persistence) Reset() {
 	*x = Persistence{}
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[1]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -442,7 +547,7 @@ func (x *Persistence) String() string {
 func (*Persistence) ProtoMessage() {}
 
 func (x *Persistence) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[1]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -455,7 +560,7 @@ func (x *Persistence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Persistence.ProtoReflect.Descriptor instead.
 func (*Persistence) Descriptor() ([]byte, []int) {
-	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{1}
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Persistence) GetEnsemble() int32 {
@@ -497,7 +602,7 @@ type Retention struct {
 
 func (x *Retention) Reset() {
 	*x = Retention{}
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[2]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -509,7 +614,7 @@ func (x *Retention) String() string {
 func (*Retention) ProtoMessage() {}
 
 func (x *Retention) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[2]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -522,7 +627,7 @@ func (x *Retention) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retention.ProtoReflect.Descriptor instead.
 func (*Retention) Descriptor() ([]byte, []int) {
-	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{2}
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Retention) GetMinutes() int32 {
@@ -551,7 +656,7 @@ type Inactivity struct {
 
 func (x *Inactivity) Reset() {
 	*x = Inactivity{}
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[3]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -563,7 +668,7 @@ func (x *Inactivity) String() string {
 func (*Inactivity) ProtoMessage() {}
 
 func (x *Inactivity) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[3]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -576,7 +681,7 @@ func (x *Inactivity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inactivity.ProtoReflect.Descriptor instead.
 func (*Inactivity) Descriptor() ([]byte, []int) {
-	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{3}
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Inactivity) GetDelete() bool {
@@ -611,7 +716,7 @@ type PublishRate struct {
 
 func (x *PublishRate) Reset() {
 	*x = PublishRate{}
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[4]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -623,7 +728,7 @@ func (x *PublishRate) String() string {
 func (*PublishRate) ProtoMessage() {}
 
 func (x *PublishRate) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[4]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -636,7 +741,7 @@ func (x *PublishRate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PublishRate.ProtoReflect.Descriptor instead.
 func (*PublishRate) Descriptor() ([]byte, []int) {
-	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{4}
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *PublishRate) GetMessages() int32 {
@@ -665,7 +770,7 @@ type DispatchRate struct {
 
 func (x *DispatchRate) Reset() {
 	*x = DispatchRate{}
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[5]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -677,7 +782,7 @@ func (x *DispatchRate) String() string {
 func (*DispatchRate) ProtoMessage() {}
 
 func (x *DispatchRate) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[5]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -690,7 +795,7 @@ func (x *DispatchRate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DispatchRate.ProtoReflect.Descriptor instead.
 func (*DispatchRate) Descriptor() ([]byte, []int) {
-	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{5}
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *DispatchRate) GetMessages() int32 {
@@ -730,7 +835,7 @@ type DispatchRates struct {
 
 func (x *DispatchRates) Reset() {
 	*x = DispatchRates{}
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[6]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -742,7 +847,7 @@ func (x *DispatchRates) String() string {
 func (*DispatchRates) ProtoMessage() {}
 
 func (x *DispatchRates) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[6]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -755,7 +860,7 @@ func (x *DispatchRates) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DispatchRates.ProtoReflect.Descriptor instead.
 func (*DispatchRates) Descriptor() ([]byte, []int) {
-	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{6}
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *DispatchRates) GetBySubscription() map[string]*DispatchRate {
@@ -775,7 +880,7 @@ type SubscribeRate struct {
 
 func (x *SubscribeRate) Reset() {
 	*x = SubscribeRate{}
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[7]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -787,7 +892,7 @@ func (x *SubscribeRate) String() string {
 func (*SubscribeRate) ProtoMessage() {}
 
 func (x *SubscribeRate) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[7]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -800,7 +905,7 @@ func (x *SubscribeRate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeRate.ProtoReflect.Descriptor instead.
 func (*SubscribeRate) Descriptor() ([]byte, []int) {
-	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{7}
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SubscribeRate) GetAttempts() int32 {
@@ -830,7 +935,7 @@ type BacklogQuota struct {
 
 func (x *BacklogQuota) Reset() {
 	*x = BacklogQuota{}
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[8]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -842,7 +947,7 @@ func (x *BacklogQuota) String() string {
 func (*BacklogQuota) ProtoMessage() {}
 
 func (x *BacklogQuota) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[8]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -855,7 +960,7 @@ func (x *BacklogQuota) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BacklogQuota.ProtoReflect.Descriptor instead.
 func (*BacklogQuota) Descriptor() ([]byte, []int) {
-	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{8}
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *BacklogQuota) GetBytes() int64 {
@@ -891,7 +996,7 @@ type DelayedDelivery struct {
 
 func (x *DelayedDelivery) Reset() {
 	*x = DelayedDelivery{}
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[9]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -903,7 +1008,7 @@ func (x *DelayedDelivery) String() string {
 func (*DelayedDelivery) ProtoMessage() {}
 
 func (x *DelayedDelivery) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[9]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -916,7 +1021,7 @@ func (x *DelayedDelivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DelayedDelivery.ProtoReflect.Descriptor instead.
 func (*DelayedDelivery) Descriptor() ([]byte, []int) {
-	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{9}
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DelayedDelivery) GetActive() bool {
@@ -952,7 +1057,7 @@ type AutoTopicCreation struct {
 
 func (x *AutoTopicCreation) Reset() {
 	*x = AutoTopicCreation{}
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[10]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -964,7 +1069,7 @@ func (x *AutoTopicCreation) String() string {
 func (*AutoTopicCreation) ProtoMessage() {}
 
 func (x *AutoTopicCreation) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[10]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -977,7 +1082,7 @@ func (x *AutoTopicCreation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AutoTopicCreation.ProtoReflect.Descriptor instead.
 func (*AutoTopicCreation) Descriptor() ([]byte, []int) {
-	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{10}
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AutoTopicCreation) GetAllowed() bool {
@@ -1010,7 +1115,7 @@ type AutoSubscriptionCreation struct {
 
 func (x *AutoSubscriptionCreation) Reset() {
 	*x = AutoSubscriptionCreation{}
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[11]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +1127,7 @@ func (x *AutoSubscriptionCreation) String() string {
 func (*AutoSubscriptionCreation) ProtoMessage() {}
 
 func (x *AutoSubscriptionCreation) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[11]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +1140,7 @@ func (x *AutoSubscriptionCreation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AutoSubscriptionCreation.ProtoReflect.Descriptor instead.
 func (*AutoSubscriptionCreation) Descriptor() ([]byte, []int) {
-	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{11}
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AutoSubscriptionCreation) GetAllowed() bool {
@@ -1056,7 +1161,7 @@ type BookieAffinity struct {
 
 func (x *BookieAffinity) Reset() {
 	*x = BookieAffinity{}
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[12]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1068,7 +1173,7 @@ func (x *BookieAffinity) String() string {
 func (*BookieAffinity) ProtoMessage() {}
 
 func (x *BookieAffinity) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[12]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1081,7 +1186,7 @@ func (x *BookieAffinity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BookieAffinity.ProtoReflect.Descriptor instead.
 func (*BookieAffinity) Descriptor() ([]byte, []int) {
-	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{12}
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *BookieAffinity) GetPrimary() string {
@@ -1116,7 +1221,7 @@ type Offload struct {
 
 func (x *Offload) Reset() {
 	*x = Offload{}
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[13]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1128,7 +1233,7 @@ func (x *Offload) String() string {
 func (*Offload) ProtoMessage() {}
 
 func (x *Offload) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[13]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1141,7 +1246,7 @@ func (x *Offload) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offload.ProtoReflect.Descriptor instead.
 func (*Offload) Descriptor() ([]byte, []int) {
-	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{13}
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Offload) GetDriver() string {
@@ -1217,7 +1322,7 @@ type Names struct {
 
 func (x *Names) Reset() {
 	*x = Names{}
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[14]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1229,7 +1334,7 @@ func (x *Names) String() string {
 func (*Names) ProtoMessage() {}
 
 func (x *Names) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[14]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1242,7 +1347,7 @@ func (x *Names) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Names.ProtoReflect.Descriptor instead.
 func (*Names) Descriptor() ([]byte, []int) {
-	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{14}
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Names) GetNames() []string {
@@ -1261,7 +1366,7 @@ type Properties struct {
 
 func (x *Properties) Reset() {
 	*x = Properties{}
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[15]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1273,7 +1378,7 @@ func (x *Properties) String() string {
 func (*Properties) ProtoMessage() {}
 
 func (x *Properties) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[15]
+	mi := &file_internal_topics_policy_policypb_policy_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1286,7 +1391,7 @@ func (x *Properties) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Properties.ProtoReflect.Descriptor instead.
 func (*Properties) Descriptor() ([]byte, []int) {
-	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{15}
+	return file_internal_topics_policy_policypb_policy_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Properties) GetValues() map[string]string {
@@ -1300,7 +1405,7 @@ var File_internal_topics_policy_policypb_policy_proto protoreflect.FileDescripto
 
 const file_internal_topics_policy_policypb_policy_proto_rawDesc = "" +
 	"\n" +
-	",internal/topics/policy/policypb/policy.proto\x12\x0egeminga.policy\"\xbd\x1a\n" +
+	",internal/topics/policy/policypb/policy.proto\x12\x0egeminga.policy\"\x80\x1b\n" +
 	"\tOverrides\x12=\n" +
 	"\vpersistence\x18\x01 \x01(\v2\x1b.geminga.policy.PersistenceR\vpersistence\x127\n" +
 	"\tretention\x18\x02 \x01(\v2\x19.geminga.policy.RetentionR\tretention\x123\n" +
@@ -1353,7 +1458,8 @@ const file_internal_topics_policy_policypb_policy_proto_rawDesc = "" +
 	"\x17offload_deletion_lag_ms\x18) \x01(\x12H\x15R\x14offloadDeletionLagMs\x88\x01\x01\x12O\n" +
 	"\x14named_dispatch_rates\x18* \x01(\v2\x1d.geminga.policy.DispatchRatesR\x12namedDispatchRates\x12A\n" +
 	"\x1aolder_schema_compatibility\x18+ \x01(\tH\x16R\x18olderSchemaCompatibility\x88\x01\x01\x126\n" +
-	"\x15pause_on_unsaved_acks\x18, \x01(\bH\x17R\x12pauseOnUnsavedAcks\x88\x01\x01B\x16\n" +
+	"\x15pause_on_unsaved_acks\x18, \x01(\bH\x17R\x12pauseOnUnsavedAcks\x88\x01\x01\x12A\n" +
+	"\rkafka_configs\x18- \x01(\v2\x1c.geminga.policy.KafkaConfigsR\fkafkaConfigsB\x16\n" +
 	"\x14_message_ttl_secondsB\x1e\n" +
 	"\x1c_subscription_expiry_minutesB\x1d\n" +
 	"\x1b_compaction_threshold_bytesB\x10\n" +
@@ -1377,7 +1483,23 @@ const file_internal_topics_policy_policypb_policy_proto_rawDesc = "" +
 	"\x1a_offload_threshold_secondsB\x1a\n" +
 	"\x18_offload_deletion_lag_msB\x1d\n" +
 	"\x1b_older_schema_compatibilityB\x18\n" +
-	"\x16_pause_on_unsaved_acks\"\xc0\x01\n" +
+	"\x16_pause_on_unsaved_acks\"\xaa\x03\n" +
+	"\fKafkaConfigs\x12\x1d\n" +
+	"\x06native\x18\x01 \x01(\bR\rkafkaDefaults\x12'\n" +
+	"\fretention_ms\x18\x02 \x01(\x12H\x00R\fretention.ms\x88\x01\x01\x12-\n" +
+	"\x0fretention_bytes\x18\x03 \x01(\x12H\x01R\x0fretention.bytes\x88\x01\x01\x12+\n" +
+	"\x0ecleanup_policy\x18\x04 \x01(\tH\x02R\x0ecleanup.policy\x88\x01\x01\x125\n" +
+	"\x13delete_retention_ms\x18\x05 \x01(\x03H\x03R\x13delete.retention.ms\x88\x01\x01\x12#\n" +
+	"\n" +
+	"segment_ms\x18\x06 \x01(\x03H\x04R\n" +
+	"segment.ms\x88\x01\x01\x12)\n" +
+	"\rsegment_bytes\x18\a \x01(\x05H\x05R\rsegment.bytes\x88\x01\x01B\x0f\n" +
+	"\r_retention_msB\x12\n" +
+	"\x10_retention_bytesB\x11\n" +
+	"\x0f_cleanup_policyB\x16\n" +
+	"\x14_delete_retention_msB\r\n" +
+	"\v_segment_msB\x10\n" +
+	"\x0e_segment_bytes\"\xc0\x01\n" +
 	"\vPersistence\x12$\n" +
 	"\bensemble\x18\x01 \x01(\x05R\x12bookkeeperEnsemble\x12+\n" +
 	"\fwrite_quorum\x18\x02 \x01(\x05R\x15bookkeeperWriteQuorum\x12'\n" +
@@ -1471,56 +1593,58 @@ func file_internal_topics_policy_policypb_policy_proto_rawDescGZIP() []byte {
 	return file_internal_topics_policy_policypb_policy_proto_rawDescData
 }
 
-var file_internal_topics_policy_policypb_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_internal_topics_policy_policypb_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_internal_topics_policy_policypb_policy_proto_goTypes = []any{
 	(*Overrides)(nil),                // 0: geminga.policy.Overrides
-	(*Persistence)(nil),              // 1: geminga.policy.Persistence
-	(*Retention)(nil),                // 2: geminga.policy.Retention
-	(*Inactivity)(nil),               // 3: geminga.policy.Inactivity
-	(*PublishRate)(nil),              // 4: geminga.policy.PublishRate
-	(*DispatchRate)(nil),             // 5: geminga.policy.DispatchRate
-	(*DispatchRates)(nil),            // 6: geminga.policy.DispatchRates
-	(*SubscribeRate)(nil),            // 7: geminga.policy.SubscribeRate
-	(*BacklogQuota)(nil),             // 8: geminga.policy.BacklogQuota
-	(*DelayedDelivery)(nil),          // 9: geminga.policy.DelayedDelivery
-	(*AutoTopicCreation)(nil),        // 10: geminga.policy.AutoTopicCreation
-	(*AutoSubscriptionCreation)(nil), // 11: geminga.policy.AutoSubscriptionCreation
-	(*BookieAffinity)(nil),           // 12: geminga.policy.BookieAffinity
-	(*Offload)(nil),                  // 13: geminga.policy.Offload
-	(*Names)(nil),                    // 14: geminga.policy.Names
-	(*Properties)(nil),               // 15: geminga.policy.Properties
-	nil,                              // 16: geminga.policy.DispatchRates.BySubscriptionEntry
-	nil,                              // 17: geminga.policy.Properties.ValuesEntry
+	(*KafkaConfigs)(nil),             // 1: geminga.policy.KafkaConfigs
+	(*Persistence)(nil),              // 2: geminga.policy.Persistence
+	(*Retention)(nil),                // 3: geminga.policy.Retention
+	(*Inactivity)(nil),               // 4: geminga.policy.Inactivity
+	(*PublishRate)(nil),              // 5: geminga.policy.PublishRate
+	(*DispatchRate)(nil),             // 6: geminga.policy.DispatchRate
+	(*DispatchRates)(nil),            // 7: geminga.policy.DispatchRates
+	(*SubscribeRate)(nil),            // 8: geminga.policy.SubscribeRate
+	(*BacklogQuota)(nil),             // 9: geminga.policy.BacklogQuota
+	(*DelayedDelivery)(nil),          // 10: geminga.policy.DelayedDelivery
+	(*AutoTopicCreation)(nil),        // 11: geminga.policy.AutoTopicCreation
+	(*AutoSubscriptionCreation)(nil), // 12: geminga.policy.AutoSubscriptionCreation
+	(*BookieAffinity)(nil),           // 13: geminga.policy.BookieAffinity
+	(*Offload)(nil),                  // 14: geminga.policy.Offload
+	(*Names)(nil),                    // 15: geminga.policy.Names
+	(*Properties)(nil),               // 16: geminga.policy.Properties
+	nil,                              // 17: geminga.policy.DispatchRates.BySubscriptionEntry
+	nil,                              // 18: geminga.policy.Properties.ValuesEntry
 }
 var file_internal_topics_policy_policypb_policy_proto_depIdxs = []int32{
-	1,  // 0: geminga.policy.Overrides.persistence:type_name -> geminga.policy.Persistence
-	2,  // 1: geminga.policy.Overrides.retention:type_name -> geminga.policy.Retention
-	3,  // 2: geminga.policy.Overrides.inactivity:type_name -> geminga.policy.Inactivity
-	4,  // 3: geminga.policy.Overrides.publish_rate:type_name -> geminga.policy.PublishRate
-	5,  // 4: geminga.policy.Overrides.dispatch_rate:type_name -> geminga.policy.DispatchRate
-	5,  // 5: geminga.policy.Overrides.subscription_dispatch_rate:type_name -> geminga.policy.DispatchRate
-	7,  // 6: geminga.policy.Overrides.subscribe_rate:type_name -> geminga.policy.SubscribeRate
-	8,  // 7: geminga.policy.Overrides.backlog_size:type_name -> geminga.policy.BacklogQuota
-	8,  // 8: geminga.policy.Overrides.backlog_age:type_name -> geminga.policy.BacklogQuota
-	9,  // 9: geminga.policy.Overrides.delayed_delivery:type_name -> geminga.policy.DelayedDelivery
-	14, // 10: geminga.policy.Overrides.subscription_types:type_name -> geminga.policy.Names
-	10, // 11: geminga.policy.Overrides.auto_topic_creation:type_name -> geminga.policy.AutoTopicCreation
-	11, // 12: geminga.policy.Overrides.auto_subscription_creation:type_name -> geminga.policy.AutoSubscriptionCreation
-	12, // 13: geminga.policy.Overrides.bookie_affinity:type_name -> geminga.policy.BookieAffinity
-	15, // 14: geminga.policy.Overrides.properties:type_name -> geminga.policy.Properties
-	14, // 15: geminga.policy.Overrides.replication_clusters:type_name -> geminga.policy.Names
-	14, // 16: geminga.policy.Overrides.allowed_clusters:type_name -> geminga.policy.Names
-	5,  // 17: geminga.policy.Overrides.replicator_dispatch_rate:type_name -> geminga.policy.DispatchRate
-	13, // 18: geminga.policy.Overrides.offload:type_name -> geminga.policy.Offload
-	6,  // 19: geminga.policy.Overrides.named_dispatch_rates:type_name -> geminga.policy.DispatchRates
-	16, // 20: geminga.policy.DispatchRates.by_subscription:type_name -> geminga.policy.DispatchRates.BySubscriptionEntry
-	17, // 21: geminga.policy.Properties.values:type_name -> geminga.policy.Properties.ValuesEntry
-	5,  // 22: geminga.policy.DispatchRates.BySubscriptionEntry.value:type_name -> geminga.policy.DispatchRate
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	2,  // 0: geminga.policy.Overrides.persistence:type_name -> geminga.policy.Persistence
+	3,  // 1: geminga.policy.Overrides.retention:type_name -> geminga.policy.Retention
+	4,  // 2: geminga.policy.Overrides.inactivity:type_name -> geminga.policy.Inactivity
+	5,  // 3: geminga.policy.Overrides.publish_rate:type_name -> geminga.policy.PublishRate
+	6,  // 4: geminga.policy.Overrides.dispatch_rate:type_name -> geminga.policy.DispatchRate
+	6,  // 5: geminga.policy.Overrides.subscription_dispatch_rate:type_name -> geminga.policy.DispatchRate
+	8,  // 6: geminga.policy.Overrides.subscribe_rate:type_name -> geminga.policy.SubscribeRate
+	9,  // 7: geminga.policy.Overrides.backlog_size:type_name -> geminga.policy.BacklogQuota
+	9,  // 8: geminga.policy.Overrides.backlog_age:type_name -> geminga.policy.BacklogQuota
+	10, // 9: geminga.policy.Overrides.delayed_delivery:type_name -> geminga.policy.DelayedDelivery
+	15, // 10: geminga.policy.Overrides.subscription_types:type_name -> geminga.policy.Names
+	11, // 11: geminga.policy.Overrides.auto_topic_creation:type_name -> geminga.policy.AutoTopicCreation
+	12, // 12: geminga.policy.Overrides.auto_subscription_creation:type_name -> geminga.policy.AutoSubscriptionCreation
+	13, // 13: geminga.policy.Overrides.bookie_affinity:type_name -> geminga.policy.BookieAffinity
+	16, // 14: geminga.policy.Overrides.properties:type_name -> geminga.policy.Properties
+	15, // 15: geminga.policy.Overrides.replication_clusters:type_name -> geminga.policy.Names
+	15, // 16: geminga.policy.Overrides.allowed_clusters:type_name -> geminga.policy.Names
+	6,  // 17: geminga.policy.Overrides.replicator_dispatch_rate:type_name -> geminga.policy.DispatchRate
+	14, // 18: geminga.policy.Overrides.offload:type_name -> geminga.policy.Offload
+	7,  // 19: geminga.policy.Overrides.named_dispatch_rates:type_name -> geminga.policy.DispatchRates
+	1,  // 20: geminga.policy.Overrides.kafka_configs:type_name -> geminga.policy.KafkaConfigs
+	17, // 21: geminga.policy.DispatchRates.by_subscription:type_name -> geminga.policy.DispatchRates.BySubscriptionEntry
+	18, // 22: geminga.policy.Properties.values:type_name -> geminga.policy.Properties.ValuesEntry
+	6,  // 23: geminga.policy.DispatchRates.BySubscriptionEntry.value:type_name -> geminga.policy.DispatchRate
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_internal_topics_policy_policypb_policy_proto_init() }
@@ -1529,15 +1653,16 @@ func file_internal_topics_policy_policypb_policy_proto_init() {
 		return
 	}
 	file_internal_topics_policy_policypb_policy_proto_msgTypes[0].OneofWrappers = []any{}
-	file_internal_topics_policy_policypb_policy_proto_msgTypes[10].OneofWrappers = []any{}
-	file_internal_topics_policy_policypb_policy_proto_msgTypes[13].OneofWrappers = []any{}
+	file_internal_topics_policy_policypb_policy_proto_msgTypes[1].OneofWrappers = []any{}
+	file_internal_topics_policy_policypb_policy_proto_msgTypes[11].OneofWrappers = []any{}
+	file_internal_topics_policy_policypb_policy_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_topics_policy_policypb_policy_proto_rawDesc), len(file_internal_topics_policy_policypb_policy_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
