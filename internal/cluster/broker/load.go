@@ -178,7 +178,7 @@ func (b *Broker) load(ctx context.Context, s *slot) (*topic.Topic, error) {
 	b.awaitRelease(ctx, owned, found)
 	// Before the claim, so that whoever sees the bundle move after it finds the epoch.
 	s.epoch.Store(owned.Epoch)
-	claim, records, err := partition.Take(ctx, b.opts.Store, found.Topic.ID.String(), found.Partition, owned.Epoch, owned.Guard(), found.Topic.Guard())
+	claim, records, err := partition.Take(ctx, b.opts.Store, found.Topic.ID.String(), found.Partition, found.Topic.Epoch(owned.Epoch), owned.Guard(), found.Topic.Guard())
 	if err == nil && found.Topic.Added(found.Partition) && full.Domain == name.Persistent {
 		records, err = topic.Inherit(ctx, b.opts.Store, found.Topic.ID.String(), found.Partition, claim, records)
 	}
