@@ -1,8 +1,10 @@
 package history
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 )
@@ -22,7 +24,7 @@ const (
 	Reordered Kind = "reordered"
 	// Duplicated: stored twice in spite of deduplication, or more often than it was sent.
 	Duplicated Kind = "duplicated"
-	// Unacknowledged: a confirmed acknowledgement was forgotten.
+	// Unacknowledged: a confirmed acknowledgement or commit was forgotten.
 	Unacknowledged Kind = "unacknowledged"
 	// Vanished: something is gone that nobody deleted.
 	Vanished Kind = "vanished"
@@ -74,6 +76,8 @@ type Verdict struct {
 	// which a repeat after a lost receipt may cause unless deduplication is on.
 	Sent, Confirmed, Doubled int
 	Deliveries               int
+	// Idempotent counts the confirmed sends of such producers, and Commits groups' confirmed commits.
+	Idempotent, Commits int
 	// Lost counts the sends that a violation of that kind concerns.
 	Lost int
 }
@@ -97,7 +101,7 @@ func (s *subscription) shortfalls(send *Send, report func(kind Kind, where strin
 		return
 	}
 	if send.confirmed && len(send.ids) == 0 && s.sought == nil {
-		report(Lost, "confirmed as a duplicate")
+		report(Lost, "confirmed with no id")
 	}
 	for _, id := range send.ids {
 		switch c := s.copies[id]; {
@@ -124,16 +128,37 @@ func (h *History) Check() Verdict {
 				found.add(kind, "%s: %s still owes %s, %s", p.name, name, s, where)
 			})
 		}
-		if len(s.ids) > 1 && p.deduplicated || s.transmissions > 0 && len(s.ids) > s.transmissions {
-			found.add(Duplicated, "%s: %s is stored at %v", p.name, s, s.ids)
+		for _, name := range slices.Sorted(maps.Keys(p.groups)) {
+			if p.groups[name].lacks(s) {
+				lost = true
+				found.add(Lost, "%s: group %s is still owed %s, at %v %v", p.name, name, s, s.ids, s.offsets)
+			}
+		}
+		copies := max(len(s.ids), len(s.offsets))
+		if copies > s.mostCopies() {
+			found.add(Duplicated, "%s: %s is stored at %v %v", p.name, s, s.ids, s.offsets)
 		}
 		v.Confirmed += count(s.confirmed)
-		v.Doubled += count(len(s.ids) > 1)
+		v.Idempotent += count(s.confirmed && s.idempotent)
+		v.Doubled += count(copies > 1)
 		v.Lost += count(lost)
 	}
 	h.checkProducers(&found)
+	for _, name := range slices.Sorted(maps.Keys(h.partitions)) {
+		h.partitions[name].checkOffsets(&found)
+		for _, g := range h.partitions[name].groups {
+			v.Commits += len(slices.DeleteFunc(slices.Clone(g.commits), func(c *Commit) bool { return c.confirmed == 0 }))
+		}
+	}
 	v.Violations = found
 	return v
+}
+
+func (s *Send) mostCopies() int {
+	if s.idempotent || s.partition.deduplicated {
+		return 1
+	}
+	return cmp.Or(s.transmissions, math.MaxInt)
 }
 
 func count(yes bool) int {

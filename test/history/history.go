@@ -52,6 +52,7 @@ type partition struct {
 	subscriptions map[string]*subscription
 	deduplicated  bool
 	forsaken      bool
+	offsetLog
 }
 
 // New returns an empty history.
@@ -66,7 +67,7 @@ func (h *History) now() moment {
 
 func (h *History) partition(name string) *partition {
 	if h.partitions[name] == nil {
-		h.partitions[name] = &partition{name: name, log: map[ID]*Send{}, subscriptions: map[string]*subscription{}}
+		h.partitions[name] = &partition{name: name, log: map[ID]*Send{}, subscriptions: map[string]*subscription{}, offsetLog: newOffsetLog()}
 	}
 	return h.partitions[name]
 }
@@ -99,7 +100,12 @@ type Send struct {
 	confirmed bool
 	// transmissions is 0 if the client does not tell.
 	transmissions int
-	ids           []ID // Where it is known to be stored.
+	idempotent    bool
+	// Where it is known to be stored, by each protocol's names.
+	ids     []ID
+	offsets []int64
+	// floor is where the log's offsets were known to end when it was sent.
+	floor int64
 }
 
 // minPayload holds a send's number.
@@ -113,7 +119,7 @@ func (h *History) Send(partition, producer, key string, size int) *Send {
 	defer h.mu.Unlock()
 	s := &Send{
 		history: h, partition: h.partition(partition), number: len(h.sends),
-		producer: producer, key: key, size: max(size, minPayload), began: h.now(),
+		producer: producer, key: key, size: max(size, minPayload), began: h.now(), floor: h.partition(partition).end,
 	}
 	h.sends = append(h.sends, s)
 	return s
