@@ -46,6 +46,15 @@ func (t Topic) LowestRecentCount() int {
 // GrowTopic raises a partitioned topic's count, in one write. A count that it
 // already has is no error.
 func (c *Catalog) GrowTopic(ctx context.Context, t name.Topic, partitions int) error {
+	return c.grow(ctx, t, partitions, false)
+}
+
+// CheckGrowth is GrowTopic, but changes nothing.
+func (c *Catalog) CheckGrowth(ctx context.Context, t name.Topic, partitions int) error {
+	return c.grow(ctx, t, partitions, true)
+}
+
+func (c *Catalog) grow(ctx context.Context, t name.Topic, partitions int, check bool) error {
 	if err := (TopicSpec{Partitions: partitions}).validate(t); err != nil {
 		return err
 	}
@@ -63,6 +72,9 @@ func (c *Catalog) GrowTopic(ctx context.Context, t name.Topic, partitions int) e
 			return meta.Txn{}, fmt.Errorf("%w: %q has %d", ErrFewerPartitions, t, grown.Partitions)
 		}
 		admitted, err := c.admitTopics(v, found.Namespace, grown.Partitions, partitions)
+		if err == nil && check {
+			err = errDone
+		}
 		if err != nil {
 			return meta.Txn{}, err
 		}

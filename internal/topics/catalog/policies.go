@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -129,6 +130,14 @@ func (c *Catalog) ChangePolicies(ctx context.Context, s Scope, change func(own *
 			Then: []meta.Op{meta.Put(key, meta.Encode(layers[own]))},
 		}, nil
 	})
+}
+
+// CheckPolicies says whether ChangePolicies would take own in place of the last of the layers.
+func (c *Catalog) CheckPolicies(ctx context.Context, layers Layers, own *policy.Overrides) error {
+	if _, err := c.Writable(ctx); err != nil {
+		return err
+	}
+	return c.checkPolicies(layers.Own(), append(slices.Clone(layers[:len(layers)-1]), own))
 }
 
 func (c *Catalog) checkPolicies(old *policy.Overrides, layers Layers) error {

@@ -83,6 +83,11 @@ func (c *Catalog) Resolve(ctx context.Context, t name.Topic) (Resolved, error) {
 	return readHit(ctx, c, func(v view) (Resolved, error) { return v.resolve(t) })
 }
 
+// ResolveCached is Resolve with no wait, so a miss may be stale too.
+func (c *Catalog) ResolveCached(t name.Topic) (Resolved, error) {
+	return readCached(c, func(v view) (Resolved, error) { return v.resolve(t) })
+}
+
 // ResolveFresh is Resolve for administration: a hit is current too.
 func (c *Catalog) ResolveFresh(ctx context.Context, t name.Topic) (Resolved, error) {
 	return readFresh(ctx, c, func(v view) (Resolved, error) { return v.resolve(t) })
@@ -99,12 +104,27 @@ func (c *Catalog) Topics(ctx context.Context, n name.Namespace) ([]Topic, error)
 // the name resolves, to a topic or a partition, and ErrPartitionName for any
 // other name that is shaped like a partition's. With no room, it returns ErrLimit.
 func (c *Catalog) CreateTopic(ctx context.Context, t name.Topic, spec TopicSpec) (Topic, error) {
+	return c.CreateTopicWith(ctx, t, spec, Creation{})
+}
+
+// Creation is what may come with a new topic.
+type Creation struct {
+	// Policies are its own from the start.
+	Policies *policy.Overrides
+	// Chosen says that its creator chose them, which a read-only catalog forbids.
+	Chosen bool
+	// Check changes nothing.
+	Check bool
+}
+
+// CreateTopicWith is CreateTopic, in one transaction with the topic's policies.
+func (c *Catalog) CreateTopicWith(ctx context.Context, t name.Topic, spec TopicSpec, with Creation) (Topic, error) {
 	if err := spec.validate(t); err != nil {
 		return Topic{}, err
 	}
 	var created Topic
 	tried := attempts[Topic]{}
-	err := c.updateTopics(ctx, t.Namespace, func(v view) (meta.Txn, error) {
+	plan := func(v view) (meta.Txn, error) {
 		r, err := v.resolve(t)
 		if err == nil {
 			created, err = tried.outcome(r.Topic.ID, "topic", t.String())
@@ -121,14 +141,27 @@ func (c *Catalog) CreateTopic(ctx context.Context, t name.Topic, spec TopicSpec)
 			return meta.Txn{}, err
 		}
 		created = Topic{ID: NewID(), NamespaceID: r.Namespace.ID, Name: t, Created: now(), TopicSpec: spec}
+		if with.Policies != nil {
+			inherited, _, _ := get[*policy.Overrides](v, policyKey(r.Namespace.ID)) // admitTopics has read it.
+			if err := c.checkPolicies(nil, Layers{inherited, with.Policies}); err != nil {
+				return meta.Txn{}, err
+			}
+			admitted.Then = append(admitted.Then, meta.Put(policyKey(created.ID), meta.Encode(with.Policies)))
+		}
+		if with.Check {
+			return meta.Txn{}, errDone
+		}
 		tried[created.ID] = created
 		nameKey := topicNameKey(r.Namespace.ID, t)
 		return meta.Txn{
 			If:   []meta.Cond{r.Namespace.Guard(), meta.Absent(nameKey)},
 			Then: []meta.Op{link(nameKey, created.ID), meta.Put(topicKey(created.ID), meta.Encode(created.record()))},
 		}.And(admitted), nil
-	})
-	if err != nil {
+	}
+	if with.Chosen {
+		plan = unlessReadOnly(plan)
+	}
+	if err := c.updateTopics(ctx, t.Namespace, plan); err != nil {
 		return Topic{}, err
 	}
 	return created, nil
