@@ -100,7 +100,7 @@ func TestBadCommandLineTouchesNoData(t *testing.T) {
 			{[]string{"--pulsar-port", port}, []string{address, "in use", "--pulsar-port"}},
 			{[]string{"--http-port", port}, []string{address, "in use", "--http-port"}},
 			{[]string{"--http-port", "65536"}, []string{"--http-port", "from 0 to 65535"}},
-			{[]string{"--kafka-port", "0"}, []string{"not supported"}},
+			{[]string{"--kafka-port", port}, []string{address, "in use", "--kafka-port"}},
 			{[]string{"--no-such-flag"}, []string{"--no-such-flag", "--help"}},
 			{[]string{"--set", "maxMessageSize=5MB"}, []string{"maxMessageSize", `"5MB"`, "whole number of bytes"}},
 			{[]string{"--set", "metadataStoreUrl=zk:" + address}, []string{"metadataStoreUrl", "ZooKeeper"}},

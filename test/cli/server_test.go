@@ -51,7 +51,7 @@ func TestServerRefusesWhatCannotWork(t *testing.T) {
 			{"bookie", url + " --pulsar-port=0", "--pulsar-port is for the broker role"},
 			{"broker", url + " --bookie-port=0", "--bookie-port is for the bookie role"},
 			{"bookie", url + " --join=" + address, "--join is for the meta role"},
-			{"broker", url + " --kafka-port=0", "not supported"},
+			{"bookie", url + " --kafka-port=0", "--kafka-port is for the broker role"},
 			{"bookie", url + " --bind=0.0.0.0", "--advertise"},
 			{"bookie", url + " --bookie-port=" + port, "--bookie-port"},
 			{"meta", "--meta-peer-port=" + port, "--meta-peer-port"},

@@ -61,7 +61,7 @@ func (n *Node) Launch(t testing.TB, extra ...Option) {
 		args = append(args, "--bookie-port", n.ports.port(bookiePort))
 	}
 	if n.has("broker") {
-		args = append(args, "--pulsar-port", n.ports.port(pulsarPort))
+		args = append(args, "--pulsar-port", n.ports.port(pulsarPort), "--kafka-port", n.ports.port(kafkaPort))
 	}
 	n.do(t, "launch", n.launch(append(args, n.cluster.metadataArgs(n)...), extra))
 }

@@ -21,6 +21,7 @@ const (
 	metaPort
 	metaPeerPort
 	listenerPort
+	kafkaPort
 	blockSize
 )
 

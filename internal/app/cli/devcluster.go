@@ -16,6 +16,7 @@ import (
 
 func newDevClusterCommand() *cobra.Command {
 	var opts devcluster.Options
+	var kafkaPort int
 	cmd := &cobra.Command{
 		Use:   "dev-cluster",
 		Short: "Run a cluster of real processes on this machine, to try things on",
@@ -29,6 +30,9 @@ func newDevClusterCommand() *cobra.Command {
 			// A cluster outlives whoever reads its logs.
 			signal.Ignore(syscall.SIGPIPE)
 			opts.Environment, opts.Log = os.Environ(), cmd.ErrOrStderr()
+			if cmd.Flags().Changed("kafka-port") {
+				opts.KafkaPort = &kafkaPort
+			}
 			opts.OnReady = func(nodes []devcluster.Node) {
 				if err := printDevCluster(cmd, nodes, opts.DataDir); err != nil {
 					notef(cmd, "Cannot print the cluster's addresses: %v", err)
@@ -45,17 +49,18 @@ func newDevClusterCommand() *cobra.Command {
 	flags.StringVar(&opts.DataDir, "data-dir", "./dev-cluster", "`DIR` that holds messages and metadata")
 	flags.IntVar(&opts.PulsarPort, "pulsar-port", usual.PulsarPort, "first broker's `PORT` of the Pulsar protocol; the others take the next free ones; 0 picks any")
 	flags.IntVar(&opts.HTTPPort, "http-port", usual.HTTPPort, "first broker's `PORT` of the admin API; the others take the next free ones; 0 picks any")
+	flags.IntVar(&kafkaPort, "kafka-port", usual.Kafka.Port, "first broker's `PORT` of Kafka's protocol; the others take any free ones; 0 picks any")
 	flags.StringArrayVar(&opts.Sets, "set", nil, "give every process one setting as `KEY=VALUE`; may be repeated")
 	return cmd
 }
 
 func printDevCluster(cmd *cobra.Command, nodes []devcluster.Node, dataDir string) error {
 	rows := [][]string{{"NAME", "PID", "PULSAR", "HTTP"}}
-	var brokers []string
+	var brokers, kafka []string
 	for _, n := range nodes {
 		rows = append(rows, []string{n.Name, strconv.Itoa(n.PID), n.Pulsar, n.HTTP})
 		if address, isBroker := strings.CutPrefix(n.Pulsar, "pulsar://"); isBroker {
-			brokers = append(brokers, address)
+			brokers, kafka = append(brokers, address), append(kafka, n.Kafka)
 		}
 	}
 	if err := printTable(cmd.OutOrStdout(), rows); err != nil {
@@ -63,7 +68,8 @@ func printDevCluster(cmd *cobra.Command, nodes []devcluster.Node, dataDir string
 	}
 	return printLine(cmd, `The cluster is ready. Ctrl-C stops it.
   Pulsar  pulsar://%s
+  Kafka   %s
   HTTP    %s
   Data    %s
-Try:  geminga brokers list --admin-url %[2]s`, strings.Join(brokers, ","), nodes[0].HTTP, printable(dataDir))
+Try:  geminga brokers list --admin-url %[3]s`, strings.Join(brokers, ","), strings.Join(kafka, ","), nodes[0].HTTP, printable(dataDir))
 }

@@ -34,6 +34,7 @@ type settingFlag struct{ flag, setting, help string }
 var commonFlags = []settingFlag{
 	{"pulsar-port", "brokerServicePort", "`PORT` of the Pulsar protocol; 0 picks a free one"},
 	{"http-port", "webServicePort", "`PORT` of the admin API, health checks and metrics; 0 picks a free one"},
+	{"kafka-port", "kafkaPort", "`PORT` of Kafka's protocol; 0 picks a free one, and an empty one turns it off"},
 	{"bind", "bindAddress", "`ADDRESS` to listen on; 0.0.0.0 means every interface"},
 	{"advertise", "advertisedAddress", "`HOST` at which others reach this node (default: for clients, the address they connected to)"},
 }
@@ -56,7 +57,6 @@ func (c *nodeCommand) addFlags(cmd *cobra.Command) {
 		flags.String(f.flag, config.DefaultText(f.setting), f.help)
 	}
 	addSourceFlags(cmd, &c.sources)
-	flags.String("kafka-port", "", "`PORT` of the Kafka protocol, which is not supported yet")
 }
 
 func addSourceFlags(cmd *cobra.Command, sources *config.Sources) {
@@ -65,9 +65,6 @@ func addSourceFlags(cmd *cobra.Command, sources *config.Sources) {
 }
 
 func (c *nodeCommand) run(cmd *cobra.Command) error {
-	if cmd.Flags().Changed("kafka-port") {
-		return errors.New("--kafka-port was given, but Kafka's protocol is not supported yet; leave it out")
-	}
 	c.sources.Environment = os.Environ()
 	for _, f := range c.settingFlags {
 		if flag := cmd.Flags().Lookup(f.flag); flag.Changed {
@@ -144,4 +141,12 @@ func labelledLines(lines [][2]string) string {
 		}
 	}
 	return b.String()
+}
+
+// withTLS marks an address that has no scheme to say so.
+func withTLS(address string) string {
+	if address == "" {
+		return ""
+	}
+	return address + " (TLS)"
 }

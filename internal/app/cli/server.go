@@ -79,6 +79,7 @@ func serverMessage(n *node.Node, roles node.Roles) string {
 	a := n.Addresses()
 	return "geminga is starting.\n" + labelledLines([][2]string{
 		{"Name", n.Name()}, {"Roles", roles.String()}, {"Meta", a.Meta}, {"Peer", a.MetaPeer}, {"Bookie", a.Bookie},
-		{"Pulsar", a.Pulsar}, {"Pulsar", a.PulsarTLS}, {"Data", printable(n.DataDir())}, {"HTTP", a.HTTP}, {"HTTPS", a.HTTPS},
+		{"Pulsar", a.Pulsar}, {"Pulsar", a.PulsarTLS}, {"Kafka", a.Kafka}, {"Kafka", withTLS(a.KafkaTLS)},
+		{"Data", printable(n.DataDir())}, {"HTTP", a.HTTP}, {"HTTPS", a.HTTPS},
 	})
 }

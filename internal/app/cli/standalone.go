@@ -26,7 +26,8 @@ func newStandaloneCommand() *cobra.Command {
 func standaloneMessage(n *node.Node) string {
 	a := n.Addresses()
 	message := "geminga is ready.\n" + labelledLines([][2]string{
-		{"Pulsar", a.Pulsar}, {"Pulsar", a.PulsarTLS}, {"HTTP", a.HTTP}, {"HTTPS", a.HTTPS}, {"Data", n.DataDir()},
+		{"Pulsar", a.Pulsar}, {"Pulsar", a.PulsarTLS}, {"Kafka", a.Kafka}, {"Kafka", withTLS(a.KafkaTLS)},
+		{"HTTP", a.HTTP}, {"HTTPS", a.HTTPS}, {"Data", n.DataDir()},
 	})
 	if url := cmp.Or(a.Pulsar, a.PulsarTLS); url != "" {
 		message += "Try:  geminga produce my-topic hello --url " + url + "\n"

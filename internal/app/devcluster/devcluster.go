@@ -27,6 +27,8 @@ type Options struct {
 	Brokers, Bookies int
 	// PulsarPort and HTTPPort are the first broker's. With 0, all take any.
 	PulsarPort, HTTPPort int
+	// KafkaPort is the first broker's. The others take any. If it is nil, so does the first, unless the usual one is free.
+	KafkaPort *int
 	// Sets are KEY=VALUE, for every process.
 	Sets []string
 
@@ -36,11 +38,11 @@ type Options struct {
 	OnReady func([]Node)
 }
 
-// Node is one process. Pulsar is empty unless it is a broker.
+// Node is one process. Pulsar and Kafka are empty unless it is a broker.
 type Node struct {
-	Name         string
-	PID          int
-	Pulsar, HTTP string
+	Name                string
+	PID                 int
+	Pulsar, Kafka, HTTP string
 }
 
 type cluster struct {
@@ -108,7 +110,7 @@ func (c *cluster) startTier(ctx context.Context, specs []spec, args ...string) e
 func (c *cluster) nodes() (nodes []Node) {
 	for _, tier := range slices.Backward(c.tiers) {
 		for _, p := range tier {
-			nodes = append(nodes, Node{Name: p.name, PID: p.cmd.Process.Pid, Pulsar: p.says["Pulsar"], HTTP: p.says["HTTP"]})
+			nodes = append(nodes, Node{Name: p.name, PID: p.cmd.Process.Pid, Pulsar: p.says["Pulsar"], Kafka: p.says["Kafka"], HTTP: p.says["HTTP"]})
 		}
 	}
 	return nodes

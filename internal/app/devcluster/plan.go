@@ -75,8 +75,13 @@ func newPlan(ctx context.Context, opts Options) (p plan, err error) {
 		p.bookies = append(p.bookies, server("bookie", fmt.Sprint(bookiePrefix, i+1), "--bookie-port=0"))
 	}
 	for i := range opts.Brokers {
-		p.brokers = append(p.brokers, server("broker", fmt.Sprint("broker-", i+1),
-			fmt.Sprint("--pulsar-port=", pulsarPorts[i]), fmt.Sprint("--http-port=", httpPorts[i])))
+		ports := []string{fmt.Sprint("--pulsar-port=", pulsarPorts[i]), fmt.Sprint("--http-port=", httpPorts[i])}
+		if i > 0 {
+			ports = append(ports, "--kafka-port=0")
+		} else if opts.KafkaPort != nil {
+			ports = append(ports, fmt.Sprint("--kafka-port=", *opts.KafkaPort))
+		}
+		p.brokers = append(p.brokers, server("broker", fmt.Sprint("broker-", i+1), ports...))
 	}
 	return p, nil
 }
@@ -106,9 +111,9 @@ func checkSettings(sets []string, opts Options) error {
 	case err != nil:
 		return err
 	case s.BindAddress != loopback || s.AdvertisedAddress != "" || s.MetadataURL != "" || len(s.AdvertisedListeners)+len(s.BindAddresses) > 0 ||
-		s.PulsarPort != usual.PulsarPort || s.HTTPPort != usual.HTTPPort ||
+		s.PulsarPort != usual.PulsarPort || s.HTTPPort != usual.HTTPPort || s.Kafka.PortGiven || s.Kafka.Port == config.NoPort || len(s.Kafka.Listeners)+len(s.Kafka.Advertised) > 0 ||
 		s.BookiePort != usual.BookiePort || s.MetaPort != usual.MetaPort || s.MetaPeerPort != usual.MetaPeerPort:
-		return errors.New("dev-cluster chooses each process's addresses, so no setting may; use --pulsar-port and --http-port, or run geminga server")
+		return errors.New("dev-cluster chooses each process's addresses, so no setting may; use --pulsar-port, --http-port and --kafka-port, or run geminga server")
 	case s.ServesTLS():
 		return errors.New("dev-cluster has only plain ports for clients; leave out brokerServicePortTls and webServicePortTls, or run geminga server")
 	case slices.ContainsFunc(slices.Concat(s.JournalDirs, s.LedgerDirs), func(dir string) bool { return !filepath.IsLocal(dir) }):

@@ -25,7 +25,7 @@ func (n *Node) brokerAddress() directory.Address {
 		}
 	}
 	a := directory.Address{
-		Name: n.name, Build: n.build(), Listeners: plain, ListenersTLS: secure,
+		Name: n.name, Build: n.build(), Listeners: plain, ListenersTLS: secure, Kafka: n.kafkaAddresses(),
 		ServiceURLTLS: cmp.Or(secure[internal], own.PulsarTLS), WebURL: cmp.Or(own.HTTP, own.HTTPS), WebURLTLS: own.HTTPS,
 	}
 	a.ServiceURL = cmp.Or(plain[internal], own.Pulsar, a.ServiceURLTLS)

@@ -12,6 +12,7 @@ import (
 	"geminga/internal/cluster/balance"
 	"geminga/internal/cluster/broker"
 	"geminga/internal/front/admin"
+	"geminga/internal/front/kafka"
 	"geminga/internal/front/ops"
 	"geminga/internal/front/pulsar"
 	"geminga/internal/topics/access"
@@ -24,6 +25,7 @@ type fronts struct {
 	broker  *broker.Broker
 	catalog *catalog.Catalog
 	pulsar  *pulsar.Server
+	kafka   *kafka.Server
 	admin   *admin.Server
 	stops   stops
 }
@@ -51,6 +53,10 @@ func (n *Node) startBroker(ctx context.Context, store meta.Backend, storage stor
 // runBroker starts the broker and its fronts, or leaves nothing running.
 func (n *Node) runBroker(ctx context.Context, store meta.Backend, storage storage) (*fronts, error) {
 	s := n.Settings()
+	cluster, err := meta.EnsureCluster(ctx, store)
+	if err != nil {
+		return nil, err
+	}
 	topics := catalog.New(store, catalog.Options{Logger: n.log})
 	if err := topics.Bootstrap(ctx, s.ClusterName); err != nil {
 		topics.Close()
@@ -74,14 +80,16 @@ func (n *Node) runBroker(ctx context.Context, store meta.Backend, storage storag
 		sample = newSampler(s, b, storage.bookies).Sample
 	}
 
-	f := n.newFronts(b, topics, store, storage)
+	f := n.newFronts(b, topics, store, storage, cluster)
 	unfollow := n.followSettings(b)
 	var accepting sync.WaitGroup
 	n.acceptPulsar(f.pulsar, &accepting)
+	n.acceptKafka(f.kafka, &accepting)
 	f.stops.addSure(topics.Close)
 	f.stops.addSure(accepting.Wait)
 	// The fronts outlast the broker, to answer lookups and carry receipts while it hands over.
 	f.stops.addSure(f.pulsar.Close)
+	f.stops.addSure(f.kafka.Close)
 	f.stops.push(b.Close)
 	f.stops.addSure(unfollow)
 	return f, nil
@@ -109,12 +117,12 @@ func (n *Node) servePulsar(conn net.Conn, alreadyRead []byte) {
 	}
 }
 
-func (n *Node) newFronts(b *broker.Broker, topics *catalog.Catalog, store meta.Backend, storage storage) *fronts {
+func (n *Node) newFronts(b *broker.Broker, topics *catalog.Catalog, store meta.Backend, storage storage, cluster meta.ClusterID) *fronts {
 	s, address := n.opts.Settings, n.brokerAddress()
 	hasListeners := len(s.AdvertisedListeners) > 0
 	schemas := schema.New(store, schema.Options{Rules: schema.RulesFrom(topics, b.Policies)})
 	guard := access.Guard{Rules: accessRules(s), Catalog: topics}
-	return &fronts{
+	f := &fronts{
 		broker: b, catalog: topics,
 		pulsar: pulsar.NewServer(pulsar.Options{
 			Broker: b, Catalog: topics, Schemas: schemas, Guard: guard, Logger: n.log, Dial: n.dialNodes(),
@@ -135,4 +143,9 @@ func (n *Node) newFronts(b *broker.Broker, topics *catalog.Catalog, store meta.B
 			},
 		}),
 	}
+	f.kafka = kafka.NewServer(kafka.Options{
+		Broker: b, Catalog: topics, Schemas: schemas, Auth: n.auth, Guard: guard, Trail: n.trail, Limits: f.pulsar.Limits(), Logger: n.log,
+		Name: n.name, ClusterID: cluster.String(), Patience: s.KeepAlive, MaxMessageSize: s.MaxMessageSize,
+	})
+	return f
 }

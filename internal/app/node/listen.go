@@ -23,6 +23,8 @@ type Addresses struct {
 	Pulsar, HTTP string
 	// PulsarTLS and HTTPS are their twins. A node may have either of a pair, or both.
 	PulsarTLS, HTTPS string
+	// Kafka and KafkaTLS are HOST:PORT of the first listener of each kind.
+	Kafka, KafkaTLS string
 	// Meta is etcd://HOST:PORT, with the prefix if there is one.
 	Meta string
 	// MetaPeer and Bookie are HOST:PORT.
@@ -37,6 +39,7 @@ type listeners struct {
 	pulsar, pulsarTLS, http, httpTLS, meta, metaPeer, bookie net.Listener
 	// named are those of bindAddresses, in order.
 	named []net.Listener
+	kafka []kafkaPort
 }
 
 func (l *listeners) anyHTTP() net.Listener { return cmp.Or(l.http, l.httpTLS) }
@@ -91,7 +94,7 @@ func (n *Node) bindPorts(ctx context.Context) error {
 		}
 		l.named = append(l.named, listener)
 	}
-	return nil
+	return n.bindKafka(ctx, secure)
 }
 
 // acceptPulsar gives a server the ports of the Pulsar protocol, until it is closed.

@@ -21,6 +21,9 @@ func (n *Node) warnOfRisks() {
 	for i, listener := range l.named {
 		n.warnIfOpen(listener, s.BindAddresses[i].TLS, everyTopic)
 	}
+	for _, port := range l.kafka {
+		n.warnIfOpen(port, port.tls, everyTopic)
+	}
 	n.warnIfOpen(l.pulsar, false, everyTopic)
 	n.warnIfOpen(l.pulsarTLS, true, everyTopic)
 	if isLoopback(l.anyHTTP()) {
@@ -56,7 +59,7 @@ func (n *Node) warnIfOpen(listener net.Listener, secure bool, risk string) {
 		n.warnOpen(listener, risk)
 	case !secure:
 		n.log.Warn("tokens and passwords that are sent to this port can be read on the way; "+
-			"set brokerServicePortTls and webServicePortTls, and leave the plain ports empty", "address", listener.Addr())
+			"set brokerServicePortTls, webServicePortTls and kafkaPortTls, and leave the plain ports empty", "address", listener.Addr())
 	}
 }
 

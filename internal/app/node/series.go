@@ -144,6 +144,8 @@ func (m *metrics) watchBroker(serving func() *fronts) {
 			gauge("geminga_trash_items", "Items in the cluster's trash; 0 unless this broker leads.", trashItems),
 			gauge("geminga_trash_bytes", "Bytes of one copy of their messages; 0 unless this broker leads.", trashBytes),
 			gauge("pulsar_active_connections", "Open connections of the Pulsar protocol.", front.Connections()),
+			gauge("geminga_kafka_connections", "Open connections of Kafka's protocol.", f.kafka.Connections()),
+			counter("geminga_kafka_bad_connections_total", "Kafka connections that were closed for bad input, a failed login or not reading.", f.kafka.BadClients()),
 			gauge("geminga_publish_buffer_bytes", "Bytes of messages that have been read and are not yet durable.", front.PublishBufferBytes()),
 			gauge("pulsar_broker_topics_count", "Loaded topics and partitions.", t.Topics),
 			gauge("pulsar_broker_producers_count", "Attached producers.", t.Producers),

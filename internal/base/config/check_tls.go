@@ -16,7 +16,9 @@ var ErrNoNodeTrust = errors.New("put the output of `openssl rand -base64 32` in 
 var tls13Ciphers = []uint16{tls.TLS_AES_128_GCM_SHA256, tls.TLS_AES_256_GCM_SHA384, tls.TLS_CHACHA20_POLY1305_SHA256}
 
 // ServesTLS reports whether clients have a TLS port.
-func (s Settings) ServesTLS() bool { return s.TLS.HTTPPort != NoPort || s.servesPulsarTLS() }
+func (s Settings) ServesTLS() bool {
+	return s.TLS.HTTPPort != NoPort || s.servesPulsarTLS() || slices.ContainsFunc(s.KafkaPorts(), KafkaListener.TLS)
+}
 
 func (s Settings) servesPulsarTLS() bool {
 	return s.TLS.PulsarPort != NoPort || slices.ContainsFunc(s.BindAddresses, func(l Listener) bool { return l.TLS })
@@ -26,7 +28,7 @@ func (s Settings) servesPulsarTLS() bool {
 // not give the protection that it seems to. given is the winning assignments.
 func (l *loader) settleTLS(given []Assignment) error {
 	l.closePlainPorts(given)
-	return cmp.Or(l.checkPortsDiffer(), l.checkClientTLS(), l.settleHandshakes(), l.checkNodeTrust(given))
+	return cmp.Or(l.settleKafka(given), l.checkPortsDiffer(), l.checkClientTLS(), l.settleHandshakes(), l.checkNodeTrust(given))
 }
 
 func assignmentTo(given []Assignment, key string) (Assignment, bool) {
@@ -58,8 +60,8 @@ func (l *loader) closePlainPorts(given []Assignment) {
 
 func (l *loader) checkPortsDiffer() error {
 	s := &l.settings
-	names := []string{"brokerServicePort", "webServicePort", "brokerServicePortTls", "webServicePortTls"}
-	ports := []int{s.PulsarPort, s.HTTPPort, s.TLS.PulsarPort, s.TLS.HTTPPort}
+	names := []string{"brokerServicePort", "webServicePort", "brokerServicePortTls", "webServicePortTls", "kafkaPort", "kafkaPortTls"}
+	ports := []int{s.PulsarPort, s.HTTPPort, s.TLS.PulsarPort, s.TLS.HTTPPort, s.Kafka.Port, s.Kafka.TLSPort}
 	for i, port := range ports {
 		if first := slices.Index(ports, port); port > 0 && first < i {
 			return fmt.Errorf("%s and %s must differ", l.cite(names[first], port), l.cite(names[i], port))
@@ -77,7 +79,7 @@ func (l *loader) checkClientTLS() error {
 		return fmt.Errorf(noPort, l.cite("tlsRequireTrustedClientCertOnConnect", true))
 	case serves && (t.CertFile == "" || t.KeyFile == ""):
 		port := "bindAddresses"
-		for _, name := range []string{"webServicePortTls", "brokerServicePortTls"} {
+		for _, name := range []string{"kafkaListeners", "kafkaPortTls", "webServicePortTls", "brokerServicePortTls"} {
 			if l.sources[name] != "" {
 				port = name
 			}

@@ -50,6 +50,7 @@ type Settings struct {
 	Quotas    Quotas
 	Isolation Isolation
 	Trash     Trash
+	Kafka     Kafka
 
 	ClusterName       string
 	BindAddress       string

@@ -298,6 +298,7 @@ var table = []section{
 	isolationSection,
 	authSection,
 	tlsSection,
+	kafkaSection,
 
 	{"Bookie", []setting{{
 		name: "journalDirectories", alias: "journalDirectory", fallback: "journal",

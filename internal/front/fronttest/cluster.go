@@ -1,4 +1,4 @@
-// Package fronttest runs real brokers, with their Pulsar and HTTP ports on
+// Package fronttest runs real brokers, with their Pulsar, Kafka and HTTP ports on
 // loopback, inside a test. They share one store and one bookie, both in memory.
 package fronttest
 
@@ -15,7 +15,9 @@ import (
 	"time"
 
 	"geminga/internal/base/audit"
+	"geminga/internal/base/auth"
 	"geminga/internal/base/bundle"
+	"geminga/internal/base/config"
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/memstore"
 	"geminga/internal/base/name"
@@ -25,9 +27,11 @@ import (
 	"geminga/internal/cluster/directory"
 	"geminga/internal/cluster/peer"
 	"geminga/internal/front/admin"
+	"geminga/internal/front/kafka"
 	"geminga/internal/front/pulsar"
 	"geminga/internal/storage/ledger"
 	"geminga/internal/storage/ledger/ledgertest"
+	"geminga/internal/topics/access"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/policy"
 	"geminga/internal/topics/schema"
@@ -48,6 +52,9 @@ type Options struct {
 	Split     broker.SplitOptions
 	// ReportInterval is the time between load reports.
 	ReportInterval time.Duration
+	// Auth and Access guard the Kafka port alone, so that a test can arrange things through the others.
+	Auth   *auth.Authenticator
+	Access access.Rules
 }
 
 // Cluster ends with its test.
@@ -61,8 +68,11 @@ type Cluster struct {
 // Node is a broker with its fronts.
 type Node struct {
 	directory.Address
-	Broker  *broker.Broker
-	Catalog *catalog.Catalog
+	Broker      *broker.Broker
+	Catalog     *catalog.Catalog
+	KafkaServer *kafka.Server
+	// KafkaAddr is HOST:PORT.
+	KafkaAddr string
 	// Stop is a clean shutdown. It may be called again.
 	Stop func()
 
@@ -100,6 +110,9 @@ func (c *Cluster) startNode(nodeName string, opts Options) *Node {
 	pulsarPort, serviceURL := c.listen("pulsar")
 	httpPort, webURL := c.listen("http")
 	n.Address = directory.Address{Name: nodeName, ServiceURL: serviceURL, WebURL: webURL}
+	kafkaPort, _ := c.listen("kafka")
+	n.KafkaAddr = kafkaPort.Addr().String()
+	n.Kafka = map[string]string{config.KafkaPlain: n.KafkaAddr}
 	ports := map[string]net.Listener{"": pulsarPort}
 	if opts.Listeners {
 		n.Listeners = map[string]string{}
@@ -127,6 +140,10 @@ func (c *Cluster) startNode(nodeName string, opts Options) *Node {
 		Broker: watched{n.Broker, n}, Catalog: n.Catalog, Schemas: schemas, Logger: log, Cluster: Name,
 		KeepAlive: time.Minute, MaxMessageSize: 1 << 20, PublishBufferBytes: 16 << 20,
 	})
+	n.KafkaServer = kafka.NewServer(kafka.Options{
+		Broker: n.Broker, Catalog: n.Catalog, Schemas: schemas, Auth: opts.Auth, Guard: access.Guard{Rules: opts.Access, Catalog: n.Catalog},
+		Trail: trail, Limits: binary.Limits(), Logger: log, Name: nodeName, ClusterID: Name, Patience: time.Minute, MaxMessageSize: 1 << 20,
+	})
 	rest := admin.New(admin.Options{
 		Broker: watched{n.Broker, n}, Catalog: n.Catalog, Schemas: schemas, Logger: log, Cluster: Name,
 		ServiceURL: serviceURL, WebURL: webURL, Clustered: true, DefaultBundles: 4, Trail: trail,
@@ -141,12 +158,16 @@ func (c *Cluster) startNode(nodeName string, opts Options) *Node {
 	})}
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = web.Serve(httpPort) })
+	serving.Go(func() {
+		n.KafkaServer.Serve(kafkaPort, kafka.Listener{Name: config.KafkaPlain, Namespace: name.Default()})
+	})
 	for listener, port := range ports {
 		serving.Go(func() { binary.ServeOn(port, listener) })
 	}
 	n.Stop = sync.OnceFunc(func() {
 		_ = n.Broker.Close(ctx) // Once the test has ended it hands nothing over, and fails.
 		binary.Close()
+		n.KafkaServer.Close()
 		_ = web.Close()
 		serving.Wait()
 		ledgers.Close()

@@ -43,7 +43,7 @@ func (c *conn) handleAck(inner []byte) error {
 		if confirm {
 			c.confirmAck(consumerID, requestID, err)
 		}
-		c.asking.release(cost)
+		c.asking.Release(cost)
 	}
 	switch _, handle := c.attached(consumerID); {
 	case handle == nil:
@@ -92,6 +92,6 @@ func (c *conn) handleRedeliver(inner []byte) error {
 	if cmd.HasEpoch {
 		epoch = int64(cmd.Epoch)
 	}
-	handle.Redeliver(ids, epoch, func() { c.asking.release(cost) })
+	handle.Redeliver(ids, epoch, func() { c.asking.Release(cost) })
 	return nil
 }

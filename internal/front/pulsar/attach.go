@@ -15,6 +15,7 @@ import (
 	"geminga/internal/base/wire/pulsarwire"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 	"geminga/internal/cluster/broker"
+	"geminga/internal/front/admission"
 	"geminga/internal/topics/topic"
 )
 
@@ -25,7 +26,7 @@ import (
 const (
 	attachAttempts = 3
 	// maxRehearsals bounds a server's connections to other brokers.
-	maxRehearsals = 64
+	maxRehearsals = admission.GreetingSlack / 2
 	// firstUseWait is how long a client that is to be sent on may stay idle here.
 	firstUseWait = time.Second
 )

@@ -14,6 +14,7 @@ import (
 	"geminga/internal/base/auth"
 	"geminga/internal/base/wire/pulsarwire"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
+	"geminga/internal/front/admission"
 )
 
 const (
@@ -54,12 +55,12 @@ type conn struct {
 	out      outbox
 	liveness liveness
 	session  session
-	sending  *credit // This connection's share of the server's storing credit.
-	asking   *credit
+	sending  *admission.Credit // This connection's share of the server's storing credit.
+	asking   *admission.Credit
 	large    chan struct{} // One slot, for the request whose reply may be large.
 	requests sync.WaitGroup
 	holding  holding
-	counted  *tally // Where the census has it, if anywhere. It belongs to the reader.
+	seat     admission.Seat
 	// watchedBytes is the size of its watchers' lists.
 	watchedBytes atomic.Int64
 
@@ -82,8 +83,8 @@ type conn struct {
 
 func newConn(s *Server, socket net.Conn, alreadyRead []byte, listenerName string) *conn {
 	c := &conn{
-		server: s, socket: socket, arrivedOn: listenerName, log: s.opts.Logger.With("client", socket.RemoteAddr().String()),
-		sending: newCredit(s.opts.PublishBufferBytes / 4), asking: newCredit(requestCredit), large: make(chan struct{}, 1),
+		server: s, socket: socket, seat: s.limits.Census.Seat(socket), arrivedOn: listenerName, log: s.opts.Logger.With("client", socket.RemoteAddr().String()),
+		sending: admission.NewCredit(s.opts.PublishBufferBytes / 4), asking: admission.NewCredit(requestCredit), large: make(chan struct{}, 1),
 		producers: map[uint64]*producer{}, consumers: map[uint64]*consumer{}, watchers: map[uint64]*watcher{}, sentOn: map[uint64]bool{},
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
@@ -107,7 +108,7 @@ func (c *conn) serve() {
 	if cause := context.Cause(c.ctx); blamesClient(cause) {
 		c.log.Warn("closed a Pulsar connection", "cause", cause)
 	}
-	c.uncount()
+	c.seat.Leave()
 	c.stopKeepAlive()
 	c.requests.Wait()
 	c.detachAll()
@@ -249,11 +250,11 @@ func (c *conn) handle(frame []byte) error {
 		rest, err = c.route(cmd)
 	}
 	if rest == nil {
-		c.asking.release(cost)
+		c.asking.Release(cost)
 		return err
 	}
 	c.requests.Go(func() {
-		defer c.asking.release(cost)
+		defer c.asking.Release(cost)
 		ctx, cancel := context.WithTimeoutCause(c.ctx, requestTimeout, errTimeout)
 		defer cancel()
 		rest(ctx)

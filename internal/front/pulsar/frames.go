@@ -4,9 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"time"
 
 	"geminga/internal/base/entry"
 	"geminga/internal/base/wire/pulsarwire"
@@ -18,9 +15,6 @@ const (
 	// A connection's buffer starts small, and grows when reads fill it.
 	minReadBuffer = 4 << 10
 	maxReadBuffer = 64 << 10
-	// arrivalGrace is how long a large frame may take while others wait for the
-	// credit that it holds.
-	arrivalGrace = 5 * time.Second
 )
 
 // frameReader cuts a connection's input into frames.
@@ -99,10 +93,10 @@ func (c *conn) readLarge(size int) error {
 			defer c.countHeld(-next.Bytes)
 		}
 	}
-	if err := c.take(c.server.arriving, int64(size)); err != nil {
+	if err := c.take(c.server.limits.Arriving, int64(size)); err != nil {
 		return err
 	}
-	defer c.server.arriving.release(int64(size))
+	defer c.server.limits.Arriving.Release(int64(size))
 	room := entry.PulsarSize(nil)
 	own := make([]byte, room+size)
 	got := copy(own[room:], c.in.unread[sizeBytes:])
@@ -115,23 +109,11 @@ func (c *conn) readLarge(size int) error {
 	return errors.Join(c.handle(own[room:]), c.publishRun())
 }
 
-// readRest gives a frame all the time it needs, unless others are waiting.
 func (c *conn) readRest(rest []byte) error {
-	for {
-		if err := c.socket.SetReadDeadline(time.Now().Add(arrivalGrace)); err != nil {
-			return err
-		}
-		n, err := io.ReadFull(c.socket, rest)
-		if rest = rest[n:]; n > 0 {
+	return c.server.limits.Arriving.ReadFull(c.socket, rest, func(heard bool) error {
+		if heard {
 			c.heard()
 		}
-		switch {
-		case err == nil:
-			return c.socket.SetReadDeadline(time.Time{})
-		case !errors.Is(err, os.ErrDeadlineExceeded):
-			return err
-		case c.server.arriving.waiting.Load() > 0:
-			return fmt.Errorf("%w: it took over %s to send one frame while others waited for the memory", errUnresponsive, arrivalGrace)
-		}
-	}
+		return nil
+	})
 }

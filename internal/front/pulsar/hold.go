@@ -223,11 +223,11 @@ func (p *producer) release(pc *pacer, held []heldSend) int {
 		pub.entries, pub.sequences, pub.cost = append(pub.entries, s.entry), append(pub.sequences, s.sequence), pub.cost+s.cost()
 	}
 	n := len(pub.entries)
-	if n == 0 || p.sending.acquire(p.ctx, pub.cost) != nil {
+	if n == 0 || p.sending.Take(p.ctx, pub.cost) != nil {
 		return 0
 	}
-	if p.server.storing.acquire(p.ctx, pub.cost) != nil {
-		p.sending.release(pub.cost)
+	if p.server.limits.Storing.Take(p.ctx, pub.cost) != nil {
+		p.sending.Release(pub.cost)
 		return 0
 	}
 	pc.handle.Publish(pub)

@@ -2,13 +2,13 @@ package pulsar
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
+	"geminga/internal/front/admission"
 )
 
 // probeTimeout is how long a connection has to answer when another client
@@ -16,7 +16,7 @@ import (
 const probeTimeout = 5 * time.Second
 
 // errUnresponsive marks a client that has stopped reading or writing.
-var errUnresponsive = errors.New("client is unresponsive")
+var errUnresponsive = admission.ErrUnresponsive
 
 // liveness tells a quiet client from a dead one.
 type liveness struct {
@@ -111,7 +111,7 @@ func (c *conn) probe() <-chan struct{} {
 // catchUp waits for a PONG, which comes behind what the client has written. It
 // stops early if the reader waits for requests to end, as the caller may be one.
 func (c *conn) catchUp(ctx context.Context) error {
-	for pong := c.probe(); c.asking.waiting.Load() == 0; {
+	for pong := c.probe(); !c.asking.Wanted(); {
 		select {
 		case <-pong:
 			return nil

@@ -118,10 +118,10 @@ func (c *conn) refuseSend(cmd *pulsarwire.Send, cause error) error {
 	if err := c.holdUp(func() bool { return !p.holds() }); err != nil {
 		return err
 	}
-	if err := c.take(c.sending, c.sending.size); err != nil {
+	if err := c.take(c.sending, c.sending.Size()); err != nil {
 		return err
 	}
-	c.sending.release(c.sending.size)
+	c.sending.Release(c.sending.Size())
 	c.reply(sendError(cmd.ProducerID, sequenceOf(cmd), cause))
 	return nil
 }
@@ -170,8 +170,8 @@ func (p *producer) publish(handle *topic.Producer, sends []send, run uint64) err
 	if err := p.take(p.sending, cost); err != nil {
 		return err
 	}
-	if err := p.take(p.server.storing, cost); err != nil {
-		p.sending.release(cost)
+	if err := p.take(p.server.limits.Storing, cost); err != nil {
+		p.sending.Release(cost)
 		return err
 	}
 	handle.Publish(newPublication(p, sends, run, p.run.memory(size), cost))
@@ -236,8 +236,8 @@ func (pub *publication) Done(ids []entry.ID, err error) {
 		p.miss(missedSend{pub.sequences[0], pub.firstCRC, pub.run})
 		p.mu.Unlock()
 	}
-	p.server.storing.release(pub.cost)
-	p.sending.release(pub.cost)
+	p.server.limits.Storing.Release(pub.cost)
+	p.sending.Release(pub.cost)
 }
 
 func refusalFor(outcome entry.ID) error {

@@ -19,7 +19,6 @@ package pulsar
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -34,6 +33,7 @@ import (
 	"geminga/internal/base/name"
 	"geminga/internal/cluster/broker"
 	"geminga/internal/cluster/peer"
+	"geminga/internal/front/admission"
 	"geminga/internal/topics/access"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/policy"
@@ -90,14 +90,11 @@ type Options struct {
 
 // Server accepts Pulsar connections. It is safe for concurrent use.
 type Server struct {
-	opts Options
-	// Frames that are still arriving have credit of their own, so that a client
-	// that stops halfway cannot keep anyone's whole frames from the disk.
-	storing, arriving *credit
-	heldBytes         atomic.Int64 // Of sends that wait for a limit.
-	census            census
-	watchedBytes      atomic.Int64
-	rehearsals        chan struct{} // A slot for each one under way.
+	opts         Options
+	limits       *admission.Limits
+	heldBytes    atomic.Int64 // Of sends that wait for a limit.
+	watchedBytes atomic.Int64
+	rehearsals   chan struct{} // A slot for each one under way.
 
 	stopFollowing context.CancelFunc
 
@@ -117,7 +114,7 @@ func NewServer(opts Options) *Server {
 		opts.Dial = peer.DialTCP
 	}
 	s := &Server{
-		opts: opts, storing: newCredit(opts.PublishBufferBytes), arriving: newCredit(opts.PublishBufferBytes / 2),
+		opts: opts, limits: admission.New(opts.PublishBufferBytes),
 		// Random, so that names are unique across brokers and restarts.
 		namePrefix: fmt.Sprintf("%s-%016x", opts.Cluster, rand.Uint64()),
 		conns:      map[*conn]struct{}{},
@@ -142,20 +139,7 @@ func (s *Server) ServeOn(listener net.Listener, listenerName string) {
 	if closed {
 		_ = listener.Close()
 	}
-	for pause := time.Duration(0); ; {
-		socket, err := listener.Accept()
-		switch {
-		case err == nil:
-			pause = 0
-			s.ServeConnOn(socket, nil, listenerName)
-		case errors.Is(err, net.ErrClosed):
-			return
-		default: // Out of file descriptors, most likely, which passes.
-			pause = min(2*pause+5*time.Millisecond, time.Second)
-			s.opts.Logger.Warn("cannot accept a Pulsar connection", "cause", err)
-			time.Sleep(pause)
-		}
-	}
+	admission.Accept(listener, s.opts.Logger, func(socket net.Conn) { s.ServeConnOn(socket, nil, listenerName) })
 }
 
 // ServeConn takes over a connection from which some bytes have been read. It
@@ -184,6 +168,9 @@ func (s *Server) ServeConnOn(socket net.Conn, alreadyRead []byte, listenerName s
 		_ = socket.Close()
 	}
 }
+
+// Limits returns the bounds that the broker's other protocols must share.
+func (s *Server) Limits() *admission.Limits { return s.limits }
 
 // Connections returns the number of open connections.
 func (s *Server) Connections() int {

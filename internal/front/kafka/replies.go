@@ -1,0 +1,281 @@
+package kafka
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"geminga/internal/front/admission"
+)
+
+const (
+	// maxPipelined limits a connection's Produce requests that await their replies.
+	maxPipelined = 1024
+	// keptBufferBytes is the largest buffer that a connection keeps between replies.
+	keptBufferBytes = 64 << 10
+)
+
+// encodedReply is a reply whose handler has encoded it, so that stored bytes go to
+// the socket with no copy. Its Response gives only its kind.
+type encodedReply struct {
+	kmsg.Response
+	// body follows the header. It is used up.
+	body net.Buffers
+	// credit, if set, is what the body holds some of. A client that takes longer than
+	// admission.Grace while others wait for that is cut off.
+	credit *admission.Credit
+	// sent, if set, is called once, whether or not the body could be sent.
+	sent func()
+}
+
+// replies writes a connection's replies in the order of their requests.
+type replies struct {
+	conn *conn
+	// buffer and deadline belong to whoever writes: the flusher while the queue
+	// is not empty, and otherwise the connection's goroutine.
+	buffer   []byte
+	deadline time.Time
+	flusher  sync.WaitGroup
+	// shrunk has a token when the queue may have become shorter.
+	shrunk chan struct{}
+
+	mu       sync.Mutex
+	queue    []*replySlot // A slot leaves it once it is written.
+	flushing bool
+	failed   error
+}
+
+// replySlot is the place of a reply that is not ready yet.
+type replySlot struct {
+	replies     *replies
+	version     int16
+	correlation int32
+	flexible    bool
+
+	// These are under the mutex of replies until done.
+	done bool
+	resp kmsg.Response
+}
+
+func (q *replies) init(c *conn) { q.conn, q.shrunk = c, make(chan struct{}, 1) }
+
+// reserve keeps a Produce request's place. The slot must be finished.
+func (q *replies) reserve(r request) *replySlot {
+	slot := &replySlot{replies: q, version: r.version, correlation: r.correlation, flexible: r.flexible}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.queue = append(q.queue, slot)
+	return slot
+}
+
+// finish gives the slot its reply, or with nil, none. It may be called from anywhere,
+// also after the connection has ended, and does not block.
+func (s *replySlot) finish(resp kmsg.Response) {
+	q := s.replies
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	s.done, s.resp = true, resp
+	if q.failed == nil && !q.flushing && q.queue[0].done {
+		q.flushing = true
+		q.flusher.Go(q.flush)
+	}
+}
+
+func (q *replies) flush() {
+	for ready := q.advance(0, nil); len(ready) > 0; {
+		out := q.buffer[:0]
+		for _, slot := range ready {
+			if slot.resp != nil {
+				out = appendReply(out, request{version: slot.version, correlation: slot.correlation, flexible: slot.flexible}, slot.resp)
+			}
+		}
+		err := q.writeOwn(out)
+		if err != nil {
+			q.conn.close(err)
+		}
+		ready = q.advance(len(ready), err)
+	}
+}
+
+// advance removes the slots that were written, and returns those that can be now.
+// If there are none, the flusher ends.
+func (q *replies) advance(written int, err error) (ready []*replySlot) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	clear(q.queue[:written])
+	q.queue = q.queue[written:]
+	if err != nil {
+		q.failed = err
+	}
+	select {
+	case q.shrunk <- struct{}{}:
+	default:
+	}
+	n := 0
+	for q.failed == nil && n < len(q.queue) && q.queue[n].done {
+		n++
+	}
+	q.flushing = n > 0
+	return q.queue[:n:n]
+}
+
+func (q *replies) length() (int, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.queue), q.failed
+}
+
+func (q *replies) busy() bool { n, _ := q.length(); return n > 0 }
+func (q *replies) full() bool { n, _ := q.length(); return n >= maxPipelined }
+
+// awaitBelow returns once fewer than limit replies are owed.
+func (q *replies) awaitBelow(ctx context.Context, limit int) error {
+	for {
+		if n, err := q.length(); err != nil || n < limit {
+			return err
+		}
+		select {
+		case <-q.shrunk:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// abandon drops what is still owed, once the socket is closed.
+func (q *replies) abandon() {
+	q.mu.Lock()
+	q.failed = net.ErrClosed
+	q.mu.Unlock()
+	q.flusher.Wait()
+}
+
+// send writes a reply from the connection's goroutine, while no other is owed.
+func (q *replies) send(r request, resp kmsg.Response) error {
+	encoded, ok := resp.(*encodedReply)
+	if !ok {
+		return q.writeOwn(appendReply(q.buffer[:0], r, resp))
+	}
+	if encoded.sent != nil {
+		defer encoded.sent()
+	}
+	header := appendReplyHeader(q.buffer[:0], r)
+	size := len(header) - sizeBytes
+	for _, part := range encoded.body {
+		size += len(part)
+	}
+	binary.BigEndian.PutUint32(header, uint32(size))
+	q.buffer = header
+	return q.write(append(append(make(net.Buffers, 0, 1+len(encoded.body)), header), encoded.body...), encoded.credit)
+}
+
+func appendReplyHeader(dst []byte, r request) []byte {
+	dst = binary.BigEndian.AppendUint32(append(dst, 0, 0, 0, 0), uint32(r.correlation))
+	// A client reads the answer to ApiVersions before it knows which versions there are.
+	if r.flexible && r.key != int16(kmsg.ApiVersions) {
+		dst = append(dst, 0) // No tags.
+	}
+	return dst
+}
+
+func appendReply(dst []byte, r request, resp kmsg.Response) []byte {
+	start := len(dst)
+	if _, downgraded := resp.(oldestForm); !downgraded {
+		resp.SetVersion(r.version)
+	}
+	dst = resp.AppendTo(appendReplyHeader(dst, r))
+	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-sizeBytes))
+	return dst
+}
+
+// writeOwn writes what was built in the buffer.
+func (q *replies) writeOwn(out []byte) error {
+	if q.buffer = nil; cap(out) <= keptBufferBytes {
+		q.buffer = out
+	}
+	if len(out) == 0 {
+		return nil
+	}
+	return q.write(net.Buffers{out}, nil)
+}
+
+// write gives the client all the time it needs while it takes some bytes, and
+// nobody waits for the credit.
+func (q *replies) write(out net.Buffers, credit *admission.Credit) error {
+	socket, patience := q.conn.socket, q.conn.server.opts.Patience
+	if _, plain := socket.(*net.TCPConn); !plain {
+		return q.writeRecords(out, credit)
+	}
+	for lastTaken := time.Now(); ; {
+		if err := q.extendDeadline(admission.Grace); err != nil {
+			return err
+		}
+		n, err := out.WriteTo(socket)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+		if n > 0 {
+			lastTaken = time.Now()
+		}
+		if time.Since(lastTaken) > patience || credit != nil && credit.Wanted() {
+			return errNotReading
+		}
+	}
+}
+
+var errNotReading = fmt.Errorf("%w: it does not read its replies", admission.ErrUnresponsive)
+
+// writeRecords is write for TLS, which makes a record of each call, and cannot go on
+// after a deadline.
+func (q *replies) writeRecords(out net.Buffers, credit *admission.Credit) error {
+	patience := q.conn.server.opts.Patience
+	if credit != nil {
+		done := make(chan struct{})
+		defer close(done)
+		defer time.AfterFunc(admission.Grace, func() { q.cutOffOnceWanted(credit, done) }).Stop()
+	}
+	size := 0
+	for _, part := range out {
+		size += len(part)
+	}
+	for chunk := make([]byte, min(size, keptBufferBytes)); len(out) > 0; {
+		n, _ := out.Read(chunk)
+		err := q.extendDeadline(patience)
+		if err == nil {
+			_, err = q.conn.socket.Write(chunk[:n])
+		}
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return errNotReading
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (q *replies) cutOffOnceWanted(credit *admission.Credit, done <-chan struct{}) {
+	for !credit.Wanted() {
+		select {
+		case <-done:
+			return
+		case <-time.After(time.Second):
+		}
+	}
+	q.conn.close(errNotReading)
+}
+
+// extendDeadline leaves at least d, and moves the timer at most once a second.
+func (q *replies) extendDeadline(d time.Duration) error {
+	if now := time.Now(); q.deadline.Sub(now) < d {
+		q.deadline = now.Add(d + time.Second)
+		return q.conn.socket.SetWriteDeadline(q.deadline)
+	}
+	return nil
+}
