@@ -30,8 +30,13 @@ const (
 // Format says whose bytes follow the header.
 type Format uint8
 
-// Pulsar is the body of a MESSAGE frame: magic, checksum, metadata, payload.
-const Pulsar Format = 1
+// The formats.
+const (
+	// Pulsar is the body of a MESSAGE frame: magic, checksum, metadata, payload.
+	Pulsar Format = 1
+	// Kafka is a record batch of magic 2, whose base offset is the entry's index.
+	Kafka Format = 2
+)
 
 // Flags say what dispatch must know without parsing the body.
 type Flags uint16
@@ -66,6 +71,9 @@ func (e Entry) Stamp(index, brokerTime, maxProducerTime int64) {
 	binary.BigEndian.PutUint64(e[atIndex:], uint64(index))
 	binary.BigEndian.PutUint64(e[atBrokerTime:], uint64(brokerTime))
 	binary.BigEndian.PutUint64(e[atProducerTime:], uint64(maxProducerTime))
+	if e.Format() == Kafka {
+		e.Kafka().SetBaseOffset(index)
+	}
 }
 
 // Clear removes flags from an entry that is not yet stamped.
@@ -80,13 +88,18 @@ func Parse(stored []byte) (Entry, error) {
 		return nil, fmt.Errorf("%w: %d bytes are too few for a header", ErrUnreadable, len(stored))
 	case stored[atVersion] != version:
 		return nil, fmt.Errorf("%w: header version %d is unknown; run a newer geminga", ErrUnreadable, stored[atVersion])
-	case Format(stored[atFormat]) != Pulsar:
+	case Entry(stored).Format() != Pulsar && Entry(stored).Format() != Kafka:
 		return nil, fmt.Errorf("%w: body format %d is unknown; run a newer geminga", ErrUnreadable, stored[atFormat])
 	case len(stored) < PulsarSize(nil) || Entry(stored).Messages() < 1:
 		return nil, fmt.Errorf("%w: it holds no message", ErrUnreadable)
+	case Entry(stored).Format() == Kafka && !Entry(stored).holdsItsBatch():
+		return nil, fmt.Errorf("%w: its record batch does not fit its header", ErrUnreadable)
 	}
 	return stored, nil
 }
+
+// Format says which protocol wrote the entry.
+func (e Entry) Format() Format { return Format(e[atFormat]) }
 
 // Is reports whether any of the flags is set.
 func (e Entry) Is(flags Flags) bool { return Flags(binary.BigEndian.Uint16(e[atFlags:]))&flags != 0 }

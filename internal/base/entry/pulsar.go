@@ -47,12 +47,19 @@ func pulsarFlags(m *pulsarwire.Metadata) (flags Flags) {
 	return flags
 }
 
-// Checked returns what the body's checksum covers: metadata and payload.
-func (e Entry) Checked() []byte { return e.Body()[checksumSize:] }
+// Checked returns what a Pulsar body's checksum covers: metadata and payload. It is
+// nil for another format.
+func (e Entry) Checked() []byte {
+	if e.Format() != Pulsar {
+		return nil
+	}
+	return e.Body()[checksumSize:]
+}
 
-// WithChecked returns an entry with the same header and another body.
+// WithChecked returns a Pulsar entry with the same header and another body.
 func (e Entry) WithChecked(checked []byte) Entry {
 	other := append(make([]byte, 0, PulsarSize(checked)), e[:HeaderSize]...)
+	other[atFormat] = byte(Pulsar)
 	other = binary.BigEndian.AppendUint16(other, checksumMagic)
 	other = binary.BigEndian.AppendUint32(other, crc32.Checksum(checked, crc32.MakeTable(crc32.Castagnoli)))
 	return append(other, checked...)
@@ -60,16 +67,22 @@ func (e Entry) WithChecked(checked []byte) Entry {
 
 // metadata parses the body. Only entries whose metadata parsed are admitted,
 // and checksums guard them since, so it has no error to give.
+// Another format has none.
 func (e Entry) metadata() (m pulsarwire.Metadata) {
-	_ = m.Scan(e.Checked())
+	if e.Format() == Pulsar {
+		_ = m.Scan(e.Checked())
+	}
 	return m
 }
 
 // AppendKey appends the key that orders the entry on a Key_Shared
-// subscription. An entry without one gets a key of its own.
+// subscription. An entry without one gets a key of its own. A Kafka batch
+// mixes keys, so all have the same: the empty one.
 func (e Entry) AppendKey(dst []byte) []byte {
 	m := e.metadata()
 	switch {
+	case e.Format() == Kafka:
+		return dst
 	case m.OrderingKey != nil:
 		return append(dst, m.OrderingKey...)
 	case m.PartitionKey == nil:

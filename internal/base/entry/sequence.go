@@ -20,8 +20,12 @@ type Sequence struct {
 	Checksum uint32
 }
 
-// Sequence parses the entry's metadata.
+// Sequence parses the entry's metadata. A Kafka entry has no Producer, and no
+// place: its batch has numbers of another kind.
 func (e Entry) Sequence() Sequence {
+	if e.Format() == Kafka {
+		return Sequence{First: -1, Last: -1, Checksum: e.Kafka().Checksum()}
+	}
 	m := e.metadata()
 	s := Sequence{Producer: m.ProducerName, First: int64(m.SequenceID), Last: int64(m.SequenceID), Checksum: binary.BigEndian.Uint32(e.Body()[2:])}
 	if m.HighestSequenceID != 0 {
@@ -33,8 +37,8 @@ func (e Entry) Sequence() Sequence {
 	return s
 }
 
-// WithProducer returns a copy that bears another producer's name. The name goes
-// at the end of the metadata, where it overrides the first.
+// WithProducer returns a copy of a Pulsar entry that bears another producer's name.
+// The name goes at the end of the metadata, where it overrides the first.
 func (e Entry) WithProducer(name string) Entry {
 	const sizeBytes, producerNameField = 4, 1
 	checked := e.Checked()

@@ -33,24 +33,33 @@ func Split(checked []byte) (*pb.MessageMetadata, []byte, error) {
 
 // Unpack returns the messages in the payload of a batch.
 func Unpack(metadata *pb.MessageMetadata, payload []byte) (messages []Message, err error) {
+	if err := Each(metadata, payload, func(m Message) { messages = append(messages, m) }); err != nil {
+		return nil, err
+	}
+	return messages, nil
+}
+
+// Each visits the messages in the payload of a batch, up to the first that is malformed.
+func Each(metadata *pb.MessageMetadata, payload []byte, visit func(Message)) (err error) {
 	if len(metadata.GetEncryptionKeys()) > 0 {
-		return nil, fmt.Errorf("%w: it is encrypted", ErrOpaque)
+		return fmt.Errorf("%w: it is encrypted", ErrOpaque)
 	}
 	if payload, err = decompress(metadata.GetCompression(), payload, int64(metadata.GetUncompressedSize())); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrOpaque, err)
+		return fmt.Errorf("%w: %w", ErrOpaque, err)
 	}
 	for range metadata.GetNumMessagesInBatch() {
 		single := &pb.SingleMessageMetadata{}
 		if payload, err = cutSized(payload, single); err != nil {
-			return nil, err
+			return err
 		}
 		size := int(single.GetPayloadSize())
 		if size < 0 || size > len(payload) {
-			return nil, fmt.Errorf("%w: a message runs past its end", ErrOpaque)
+			return fmt.Errorf("%w: a message runs past its end", ErrOpaque)
 		}
-		messages, payload = append(messages, Message{single, payload[:size]}), payload[size:]
+		visit(Message{single, payload[:size]})
+		payload = payload[size:]
 	}
-	return messages, nil
+	return nil
 }
 
 // Pack returns what the checksum covers of a batch with these messages, compressed
@@ -58,17 +67,28 @@ func Unpack(metadata *pb.MessageMetadata, payload []byte) (messages []Message, e
 func Pack(metadata *pb.MessageMetadata, messages []Message) (checked []byte, err error) {
 	var payload []byte
 	for _, m := range messages {
-		m.Metadata.PayloadSize = new(int32(len(m.Payload)))
-		if payload, err = appendSized(payload, m.Metadata); err != nil {
+		if payload, err = Append(payload, m); err != nil {
 			return nil, err
 		}
-		payload = append(payload, m.Payload...)
 	}
-	metadata.NumMessagesInBatch, metadata.UncompressedSize = new(int32(len(messages))), new(uint32(len(payload)))
+	metadata.NumMessagesInBatch = new(int32(len(messages)))
+	return Join(metadata, payload)
+}
+
+// Append adds a message to the payload of a batch. It sets the size in the message's metadata.
+func Append(payload []byte, m Message) ([]byte, error) {
+	m.Metadata.PayloadSize = new(int32(len(m.Payload)))
+	payload, err := appendSized(payload, m.Metadata)
+	return append(payload, m.Payload...), err
+}
+
+// Join undoes Split and Plain. It sets the payload's size in the metadata.
+func Join(metadata *pb.MessageMetadata, plain []byte) (checked []byte, err error) {
+	metadata.UncompressedSize = new(uint32(len(plain)))
 	if checked, err = appendSized(nil, metadata); err != nil {
 		return nil, err
 	}
-	payload, err = compress(metadata.GetCompression(), payload)
+	payload, err := compress(metadata.GetCompression(), plain)
 	return append(checked, payload...), err
 }
 
