@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"geminga/internal/base/name"
 	"geminga/internal/topics/trashed"
 )
 
@@ -113,10 +114,10 @@ func (i *Item) adopt(member Item) {
 	i.Bytes += member.Bytes
 	i.weight += member.weight
 	i.Topics += member.Topics
-	if member.Kind == trashed.Topic {
-		i.Topics++
-	} else {
+	if member.Kind != trashed.Topic {
 		i.Namespaces++
+	} else if !strings.HasPrefix(member.Name, string(name.Internal)+"://") {
+		i.Topics++
 	}
 }
 

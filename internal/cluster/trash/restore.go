@@ -219,7 +219,7 @@ func (r *restoration) restoreNamespace(ctx context.Context, item Item, as name.N
 		r.warnOfGrants(as.String(), result)
 	}
 	return r.restoreMembers(ctx, item, func(ctx context.Context, member Item) error {
-		topic, err := name.ParseTopic(member.Name)
+		topic, err := name.ParseStoredTopic(member.Name)
 		if err != nil {
 			return err
 		}
@@ -272,7 +272,7 @@ func (r *restoration) restoreTopic(ctx context.Context, item Item, as name.Topic
 	} else {
 		result, err = r.opts.Catalog.RestoreTopic(ctx, catalog.Restore{Entry: item.entries[0], Along: along, Check: r.check}, as)
 	}
-	if err != nil {
+	if err != nil || as.Domain == name.Internal {
 		return err
 	}
 	r.warnOfGrants(as.String(), result)

@@ -128,6 +128,6 @@ func (c *Catalog) FinishDeletion(ctx context.Context, id ID) error {
 			return meta.Txn{}, err
 		}
 		order := removal.Order{Cause: removal.Collection, Kind: removal.Topic, Why: "its topic is deleted", Basis: []meta.Cond{intent.Guard()}}
-		return order.Txn(removal.Key(deletionKey(id)), removal.Prefix(SchemaPrefix(id)), removal.Prefix(trashed.InsidePrefix(id.String())))
+		return order.Txn(removal.Key(deletionKey(id)), removal.Key(groupHoldKey(id)), removal.Prefix(SchemaPrefix(id)), removal.Prefix(trashed.InsidePrefix(id.String())))
 	})
 }

@@ -98,7 +98,7 @@ func (c *Catalog) admitTopics(v view, ns Namespace, old, count int) (meta.Txn, e
 	if err != nil || limit == 0 {
 		return txn, err
 	}
-	topics, err := allNamed[Topic](v, topicNames(ns.ID), topicKey)
+	topics, err := v.topicsOf(ns.ID)
 	if err != nil {
 		return meta.Txn{}, err
 	}

@@ -176,18 +176,15 @@ func (c *Catalog) DeleteNamespace(ctx context.Context, ns Namespace, extra meta.
 		case !found:
 			return meta.Txn{}, fmt.Errorf("%w: %q", ErrNamespaceNotFound, ns.Name)
 		}
-		children, err := v.records.List(topicNames(ns.ID))
-		if err == nil && len(children) > 0 {
-			err = fmt.Errorf("namespace %q is %w: delete its topics first (it has %d)", stored.Name, ErrNotEmpty, len(children))
-		}
+		vacated, err := g.vacate(v, stored)
 		if err != nil {
 			return meta.Txn{}, err
 		}
 		txn, err := g.unlink(subject{
 			kind: trashed.Namespace, name: stored.Name.String(), nameKey: namespaceNameKey(stored.TenantID, stored.Name), recordKey: namespaceKey(ns.ID),
 			record: meta.Encode(stored.record()), tenant: stored.TenantID, forGood: []removal.Step{removal.Key(autoCreationKey(ns.ID))},
-		}, v.unchanged(namespaceKey(ns.ID)), meta.Empty(topicNames(ns.ID)))
-		return txn.And(extra), err
+		}, v.unchanged(namespaceKey(ns.ID)))
+		return txn.And(vacated).And(extra), err
 	}))
 }
 

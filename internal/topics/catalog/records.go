@@ -130,7 +130,7 @@ func topicFromRecord(r *catalogpb.Topic) (Topic, error) {
 	var errs [3]error
 	t.ID, errs[0] = idFromBytes(r.GetId())
 	t.NamespaceID, errs[1] = idFromBytes(r.GetNamespaceId())
-	t.Name, errs[2] = name.ParseTopic(r.GetName())
+	t.Name, errs[2] = name.ParseStoredTopic(r.GetName())
 	return t, errors.Join(errs[:]...)
 }
 

@@ -40,7 +40,7 @@ type Restored struct {
 // RestoreTopic makes a trashed topic, or what a deleted partition held, the topic with
 // a name. It returns ErrExists if that is taken, and trashed.ErrGone if it comes too late.
 func (c *Catalog) RestoreTopic(ctx context.Context, r Restore, as name.Topic) (result Restored, _ error) {
-	if err := as.Validate(); err != nil {
+	if err := as.Validate(); err != nil && (!r.Along || as != name.GroupLog(as.Namespace)) {
 		return result, err
 	}
 	if _, index := as.SplitPartition(); index >= 0 {

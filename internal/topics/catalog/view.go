@@ -3,6 +3,7 @@ package catalog
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"unicode/utf8"
 
 	"geminga/internal/base/meta"
@@ -86,7 +87,13 @@ func (v view) topics(n name.Namespace) ([]Topic, error) {
 	if err != nil {
 		return nil, err
 	}
-	return allNamed[Topic](v, topicNames(ns.ID), topicKey)
+	return v.topicsOf(ns.ID)
+}
+
+// topicsOf leaves out what no client can name.
+func (v view) topicsOf(namespace ID) ([]Topic, error) {
+	topics, err := allNamed[Topic](v, topicNames(namespace), topicKey)
+	return slices.DeleteFunc(topics, isInternal), err
 }
 
 func (v view) resolve(t name.Topic) (Resolved, error) {

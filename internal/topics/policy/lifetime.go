@@ -48,6 +48,10 @@ func (r Retention) Keeps(age time.Duration, newerBytes int64) bool {
 
 // KeepsMoreThan reports whether p may keep a segment that was trimmed under old.
 func (p Policies) KeepsMoreThan(old Policies) bool {
+	// Groups have no cursors for a TTL or an eviction to move, so trimming applies those.
+	if p.GroupHold != 0 && (p.GroupHold != old.GroupHold || p.Expiry != old.Expiry || p.Backlog != old.Backlog) {
+		return true
+	}
 	// As unsigned numbers, negative limits are the highest.
 	return uint64(p.Retention.Age) > uint64(old.Retention.Age) || uint64(p.Retention.Bytes) > uint64(old.Retention.Bytes) ||
 		p.CompactionThreshold > 0 && old.CompactionThreshold == 0 || old.RetentionOverridesHolds && !p.RetentionOverridesHolds

@@ -53,6 +53,10 @@ type Policies struct {
 	AutoCreation AutoCreation
 	MaxTopics    int
 
+	// GroupHold is not zero if consumer groups' offsets keep data as subscriptions do. It
+	// changes whenever what their coordinators have said of those offsets becomes void.
+	GroupHold int64
+
 	Broker BrokerLimits
 	// InDoubt says that the broker cannot use one of the stored settings, which may be
 	// what keeps data. With then gives policies that remove nothing (P4).
