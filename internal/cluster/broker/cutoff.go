@@ -51,7 +51,7 @@ func (b *Broker) watchWhileCutOff() {
 		b.askPeers()
 		if n++; n%fenceCheckEvery == 0 && len(unasked) == 0 {
 			// A producer finds out by writing.
-			unasked = slices.DeleteFunc(b.Loaded(), func(t *topic.Topic) bool { return t.Counters().Consumers.Load() == 0 })
+			unasked = slices.DeleteFunc(b.Loaded(), func(t *topic.Topic) bool { return t.Counters().Consumers.Load()+t.Counters().IndexReaders.Load() == 0 })
 		}
 		batch := min(len(unasked), fenceChecks)
 		b.askBookies(unasked[:batch])

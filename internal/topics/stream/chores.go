@@ -7,10 +7,7 @@ import (
 
 	"geminga/internal/base/meta"
 	"geminga/internal/topics/partition"
-	"geminga/internal/topics/stream/streampb"
 )
-
-const originKey = "origin"
 
 // Yield closes the head early, so that Trim can have it, unless it is empty,
 // has entries on their way, or would be retained.
@@ -60,6 +57,8 @@ func (s *Stream) startChore(now time.Time, hindered bool) {
 		s.recordSealed()
 	case len(s.unused) > 0:
 		s.dropUnused()
+	case s.raise != nil:
+		s.recordFloor()
 	case len(s.trimmed) > 0:
 		s.dropTrimmed()
 	case mayCreate && s.filled(now, 2):
@@ -106,13 +105,4 @@ func (s *Stream) dropUnused() {
 	}, func() {
 		s.unused = slices.Delete(s.unused, 0, len(ids))
 	})
-}
-
-// originAt records where the log starts, and the last ledger before that.
-func (s *Stream) originAt(start mark, lastLedger int64) meta.Op {
-	return meta.Put(s.host.Claim.Key(originKey), encodeOrigin(start, lastLedger))
-}
-
-func encodeOrigin(start mark, lastLedger int64) []byte {
-	return meta.Encode(&streampb.Origin{Mark: start.record(), Ledger: lastLedger})
 }

@@ -3,9 +3,7 @@ package stream
 import (
 	"time"
 
-	"geminga/internal/base/meta"
 	"geminga/internal/topics/partition"
-	"geminga/internal/topics/stream/streampb"
 )
 
 // Outline is a log as its records have it. Unlike a load, it takes each at its word.
@@ -25,13 +23,11 @@ type Span struct {
 
 // Inspect decodes a log's records.
 func Inspect(records partition.Records) (Outline, error) {
-	var origin streampb.Origin
-	if kv := records.Get(originKey); kv.Exists() {
-		if err := meta.Decode(kv, &origin); err != nil {
-			return Outline{}, err
-		}
+	from, err := decodeOrigin(records)
+	if err != nil {
+		return Outline{}, err
 	}
-	o := Outline{First: origin.GetMark().GetOrdinal(), Trimmed: origin.GetLedger()}
+	o := Outline{First: from.mark.ordinal, Trimmed: from.ledger}
 	listings, err := decodeListings(records.Under(string(partition.Segments)))
 	for _, l := range listings {
 		extent := l.record.GetExtent()

@@ -18,13 +18,11 @@ import (
 // broker or this one before a crash. Reconcile must be the next call.
 func Load(ctx context.Context, host *partition.Host, records partition.Records, memory *Memory) (*Stream, error) {
 	s := &Stream{host: host, memory: memory}
-	if kv := records.Get(originKey); kv.Exists() {
-		var origin streampb.Origin
-		if err := meta.Decode(kv, &origin); err != nil {
-			return nil, err
-		}
-		s.end, s.lastLedger, s.lastGone = markOf(origin.GetMark()), origin.GetLedger(), origin.GetLedger()
+	var err error
+	if s.origin, err = decodeOrigin(records); err != nil {
+		return nil, err
 	}
+	s.end, s.lastLedger, s.lastGone = s.origin.mark, s.origin.ledger, s.origin.ledger
 	listings, err := decodeListings(records.Under(string(partition.Segments)))
 	if err != nil {
 		return nil, err

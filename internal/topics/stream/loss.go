@@ -28,13 +28,17 @@ func (s *Stream) asLoss(g *segment, err error) error {
 	if !ok {
 		return err
 	}
-	loss := &LossError{First: g.start.ordinal + lost.First, End: g.start.ordinal + min(lost.Through, g.entries()-1) + 1}
+	loss := g.loss(lost)
 	if !g.lossLogged {
 		g.lossLogged = true
 		s.host.Log.Warn("skipping entries whose loss was accepted; they count as acknowledged",
 			"ledger", g.ledger.ID(), "first", lost.First, "entries", loss.End-loss.First)
 	}
 	return loss
+}
+
+func (g *segment) loss(lost *ledger.LostError) *LossError {
+	return &LossError{First: g.start.ordinal + lost.First, End: g.start.ordinal + min(lost.Through, g.entries()-1) + 1}
 }
 
 // lastSurvivor returns the last entry through id that is not lost, or else -1.
@@ -146,9 +150,12 @@ func (s *Stream) standInForForgotten(ctx context.Context, reach int64) error {
 	}
 	g.extendOverLost(reach - s.End())
 	s.end, g.lossLogged = g.end, true
-	record := s.originAt(s.end, s.lastLedger)
+	var record meta.Op
 	if g.ledger != nil {
 		record = meta.Put(s.host.Claim.LedgerKey(partition.Segments, g.ledger.ID()), g.closedRecord())
+	} else {
+		s.origin.mark, s.origin.ledger = s.end, s.lastLedger
+		record = meta.Put(s.host.Claim.Key(originKey), s.origin.encode())
 	}
 	return s.host.Claim.Commit(ctx, meta.Txn{Then: []meta.Op{record}})
 }

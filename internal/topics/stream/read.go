@@ -107,22 +107,29 @@ func (s *Stream) search(holds func(mark) bool, done func(ordinal int64, err erro
 		return
 	}
 	g := s.segments[i]
-	start, low, high := g.start.ordinal, int64(0), g.entries()
-	s.host.Go(func(ctx context.Context) error {
-		for low < high {
-			middle := low + (high-low)/2
-			id, e, err := firstSurvivor(ctx, g.ledger, middle, high)
-			if err != nil {
-				return err
-			}
-			if e == nil || holds(after(start+id, e)) {
-				high = middle
-			} else {
-				low = id + 1
-			}
+	frozen, found := *g, int64(0)
+	s.host.Go(func(ctx context.Context) (err error) {
+		found, err = frozen.search(ctx, frozen.start.ordinal, frozen.end.ordinal, holds)
+		return err
+	}, func(err error) { done(found, err) })
+}
+
+// search looks at the entries from the ordinal low up to high.
+func (g *segment) search(ctx context.Context, low, high int64, holds func(mark) bool) (int64, error) {
+	start := g.start.ordinal
+	for low < high {
+		middle := low + (high-low)/2
+		id, e, err := firstSurvivor(ctx, g.ledger, middle-start, high-start)
+		if err != nil {
+			return low, err
 		}
-		return nil
-	}, func(err error) { done(start+low, err) })
+		if e == nil || holds(after(start+id, e)) {
+			high = middle
+		} else {
+			low = start + id + 1
+		}
+	}
+	return low, nil
 }
 
 func readLedger(ctx context.Context, l *ledger.Ledger, first, last int64, maxBytes int) ([]entry.Entry, error) {

@@ -40,6 +40,8 @@ type Stream struct {
 	lastLedger int64      // The highest ledger ever listed.
 	lastGone   int64      // The highest that was trimmed.
 	added      int64      // Entries confirmed since the load.
+	addedBytes int64      // Their size.
+	origin     origin     // As it is on record.
 	tail       tail
 	payloads   [][]byte // Scratch.
 
@@ -54,10 +56,11 @@ type Stream struct {
 	unsettled bool
 	err       error
 
-	busy    bool       // A chore is under way.
-	sealed  []*segment // Finished, and waiting to be recorded.
-	unused  []int64    // Ledgers that stayed empty, waiting to be dropped.
-	trimmed []*segment // Cut from the front, and waiting to be dropped.
+	busy    bool        // A chore is under way.
+	sealed  []*segment  // Finished, and waiting to be recorded.
+	unused  []int64     // Ledgers that stayed empty, waiting to be dropped.
+	trimmed []*segment  // Cut from the front, and waiting to be dropped.
+	raise   *floorRaise // Waiting to be recorded.
 	// trimmedBy is why those were cut, or the last that were put back.
 	trimmedBy grounds
 	trimAfter time.Time // Before then, those grounds are not tried again.
@@ -101,6 +104,9 @@ func (s *Stream) Bytes() int64 { return s.bytes }
 
 // Added counts the entries that were confirmed since the load.
 func (s *Stream) Added() int64 { return s.added }
+
+// AddedBytes is their size.
+func (s *Stream) AddedBytes() int64 { return s.addedBytes }
 
 // Indexes returns the index of the oldest message that is still there, and of the next to come.
 func (s *Stream) Indexes() (first, end int64) {
@@ -295,6 +301,7 @@ func (h *head) Confirmed(through int64) {
 		g.bytes += int64(len(e))
 	}
 	s.added += g.end.ordinal - s.end.ordinal
+	s.addedBytes += g.bytes - before
 	s.end, s.bytes = g.end, s.bytes+g.bytes-before
 	s.memory.cached.Add(g.bytes - before)
 }

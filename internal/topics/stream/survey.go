@@ -6,18 +6,14 @@ import (
 
 	"geminga/internal/base/meta"
 	"geminga/internal/topics/partition"
-	"geminga/internal/topics/stream/streampb"
 )
 
 // Survey is First and Segments from the records alone. A segment that is Open
 // has no known size until a load has recovered it.
 func Survey(records partition.Records) (first int64, segments []Segment, _ error) {
-	if kv := records.Get(originKey); kv.Exists() {
-		var origin streampb.Origin
-		if err := meta.Decode(kv, &origin); err != nil {
-			return 0, nil, err
-		}
-		first = origin.GetMark().GetOrdinal()
+	o, err := decodeOrigin(records)
+	if err != nil {
+		return 0, nil, err
 	}
 	listings, err := decodeListings(records.Under(string(partition.Segments)))
 	for _, l := range listings {
@@ -30,7 +26,7 @@ func Survey(records partition.Records) (first int64, segments []Segment, _ error
 		}
 		segments = append(segments, segment)
 	}
-	return first, segments, err
+	return o.mark.ordinal, segments, err
 }
 
 // ErrOpen means that only a load can tell where a log ends.
@@ -49,17 +45,15 @@ type Ending struct {
 
 // EndingOf works from the records alone.
 func EndingOf(records partition.Records) (ending Ending, _ error) {
-	var origin streampb.Origin
-	if kv := Origin(records); kv.Exists() {
-		if err := meta.Decode(kv, &origin); err != nil {
-			return Ending{}, err
-		}
+	o, err := decodeOrigin(records)
+	if err != nil {
+		return Ending{}, err
 	}
 	listings, err := decodeListings(records.Under(string(partition.Segments)))
 	if err != nil {
 		return Ending{}, err
 	}
-	end, lastLedger := markOf(origin.GetMark()), origin.GetLedger()
+	end, lastLedger := o.mark, o.ledger
 	for _, l := range listings {
 		extent := l.record.GetExtent()
 		if extent == nil {
@@ -67,6 +61,6 @@ func EndingOf(records partition.Records) (ending Ending, _ error) {
 		}
 		end, lastLedger, ending.Bytes = markOf(extent.GetEnd()), l.id, ending.Bytes+extent.GetBytes()
 	}
-	ending.End, ending.Origin = end.ordinal, encodeOrigin(end, lastLedger)
+	ending.End, ending.Origin = end.ordinal, origin{mark: end, ledger: lastLedger}.encode()
 	return ending, nil
 }

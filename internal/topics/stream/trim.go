@@ -89,7 +89,8 @@ func (s *Stream) dropTrimmed() {
 		ids[i] = g.ledger.ID()
 	}
 	last, why, order := batch[len(batch)-1], s.trimmedBy, s.orderFor(batch)
-	origin := removal.Put(s.host.Claim.Key(originKey), encodeOrigin(last.end, last.ledger.ID()))
+	next := origin{last.end, last.ledger.ID(), s.origin.floor}
+	record := removal.Put(s.host.Claim.Key(originKey), next.encode())
 	s.busy = true
 	s.host.Try(func(ctx context.Context) error {
 		for attempt := 1; ; attempt++ {
@@ -102,7 +103,7 @@ func (s *Stream) dropTrimmed() {
 					return partition.ErrOvertaken
 				}
 			}
-			err := s.host.DropLedgers(ctx, order, partition.Segments, ids, origin)
+			err := s.host.DropLedgers(ctx, order, partition.Segments, ids, record)
 			if !errors.Is(err, partition.ErrOvertaken) || errors.Is(err, removal.ErrFrozen) || attempt == trimAttempts {
 				return err
 			}
@@ -111,7 +112,7 @@ func (s *Stream) dropTrimmed() {
 		if s.busy = false; overtaken != nil {
 			s.putBack()
 		} else {
-			s.trimmed = slices.Delete(s.trimmed, 0, len(ids))
+			s.origin, s.trimmed = next, slices.Delete(s.trimmed, 0, len(ids))
 		}
 	})
 }
@@ -131,6 +132,9 @@ func (s *Stream) orderFor(batch []*segment) removal.Order {
 	}}
 	if s.trimmedBy.requested {
 		order.Cause, order.By, order.Why = removal.Request, s.trimmedBy.by, "truncated"
+		if last.end.ordinal <= s.origin.floor.Ordinal {
+			order.Why = "they lie below the log start offset"
+		}
 	} else {
 		order.Cause, order.Policy, order.Why = removal.Retention, describe(s.trimmedBy.policies.Retention), "no subscription needs them"
 	}

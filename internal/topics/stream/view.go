@@ -15,19 +15,34 @@ import (
 type View struct {
 	memory     *Memory
 	first, end int64
+	floor      Edge
 	segments   []segment
 }
 
 // View returns the confirmed entries.
-func (s *Stream) View() *View {
-	v := &View{memory: s.memory, first: s.First(), end: s.End()}
-	for _, g := range s.segments {
+func (s *Stream) View() *View { return s.viewOf(s.segments) }
+
+// ViewFrom returns only so many segments, from the one that holds an ordinal or follows it.
+func (s *Stream) ViewFrom(ordinal int64, segments int) *View {
+	rest := s.segments[sort.Search(len(s.segments), func(i int) bool { return s.segments[i].end.ordinal > ordinal }):]
+	return s.viewOf(rest[:min(len(rest), segments)])
+}
+
+func (s *Stream) viewOf(segments []*segment) *View {
+	v := &View{memory: s.memory, first: s.End(), end: s.End(), floor: s.Floor()}
+	if len(segments) > 0 {
+		v.first, v.end = segments[0].start.ordinal, segments[len(segments)-1].end.ordinal
+	}
+	for _, g := range segments {
 		if g.entries() > 0 {
 			v.segments = append(v.segments, *g)
 		}
 	}
 	return v
 }
+
+// Floor is the stream's.
+func (v *View) Floor() Edge { return v.floor }
 
 // First is the view's oldest entry.
 func (v *View) First() int64 { return v.first }
@@ -43,23 +58,32 @@ func (v *View) segmentOf(ordinal int64) *segment {
 func (v *View) ID(ordinal int64) entry.ID { return v.segmentOf(ordinal).idOf(ordinal) }
 
 // read returns at least one entry from first, and none from end on.
-func (v *View) read(ctx context.Context, first, end int64) ([]entry.Entry, error) {
-	release, err := v.memory.Reserve(ctx)
-	if err != nil {
+func (v *View) read(ctx context.Context, first, end int64, maxBytes int) ([]entry.Entry, error) {
+	cost := min(int64(max(maxBytes, MaxReadBytes)), v.memory.readLimit)
+	if err := v.memory.reads.Acquire(ctx, cost); err != nil {
 		return nil, err
 	}
-	defer release()
+	defer v.memory.reads.Release(cost)
 	g := v.segmentOf(first)
-	return readLedger(ctx, g.ledger, first-g.start.ordinal, min(end, g.end.ordinal)-g.start.ordinal-1, MaxReadBytes)
+	return readLedger(ctx, g.ledger, first-g.start.ordinal, min(end, g.end.ordinal)-g.start.ordinal-1, maxBytes)
+}
+
+// Read returns consecutive entries from an ordinal: at least one, and about maxBytes at
+// most. If the first is among entries whose loss was accepted, the error is a *LossError.
+func (v *View) Read(ctx context.Context, first int64, maxBytes int) ([]entry.Entry, error) {
+	entries, err := v.read(ctx, first, v.end, maxBytes)
+	if lost, ok := errors.AsType[*ledger.LostError](err); ok {
+		return nil, v.segmentOf(first).loss(lost)
+	}
+	return entries, err
 }
 
 // Scan visits the entries from first up to end, save those whose loss was accepted.
 func (v *View) Scan(ctx context.Context, first, end int64, visit func(ordinal int64, e entry.Entry) error) error {
 	for next := first; next < end; {
-		entries, err := v.read(ctx, next, end)
+		entries, err := v.read(ctx, next, end, MaxReadBytes)
 		if lost, ok := errors.AsType[*ledger.LostError](err); ok {
-			g := v.segmentOf(next)
-			next = g.start.ordinal + min(lost.Through, g.entries()-1) + 1
+			next = v.segmentOf(next).loss(lost).End
 		} else if err != nil {
 			return err
 		}
@@ -119,7 +143,7 @@ func (v *View) Locate(ctx context.Context, edges, known []Edge) (done int, err e
 				for last+1 < len(edges) && last < i+MaxReadBytes/entry.HeaderSize && edges[last+1].Ordinal-edges[last].Ordinal <= edgeReadAhead {
 					last++
 				}
-				if window, err = v.read(ctx, at, edges[last].Ordinal+1); err != nil {
+				if window, err = v.read(ctx, at, edges[last].Ordinal+1, MaxReadBytes); err != nil {
 					return i, err
 				}
 				windowFirst = at

@@ -2,7 +2,6 @@ package topic
 
 import (
 	"errors"
-	"math"
 	"time"
 
 	"geminga/internal/base/entry"
@@ -24,6 +23,8 @@ type delivery struct {
 	evictor   *time.Timer     // Set while the stream's tail holds entries.
 	ids       []entry.ID      // Scratch.
 	delays    delays
+	indexed   indexReaders
+	deletion  prefixDeletion
 }
 
 // feed is the log as one subscription's dispatcher sees it.
@@ -110,6 +111,7 @@ func (t *Topic) deliver(now time.Time) {
 	clear(t.awake)
 	t.awake = t.awake[:0]
 	t.flush(now)
+	t.wakeIndexReaders()
 	t.keepDelays(now)
 	t.evict(now)
 }
@@ -121,6 +123,7 @@ func (s *subscription) pump(now time.Time) {
 	if log := s.topic.stream; log.Volatile() && s.cursor.First() < log.First() {
 		s.dispatcher.Expire(log.First())
 	}
+	s.catchUp(s.topic.stream.Floor().Ordinal) // It may have been made, or moved, below that.
 	need := s.pumpPaced(now)
 	if s.topic.stream.Volatile() {
 		s.dispatcher.Expire(s.dispatcher.Wanted()) // Nothing is delivered twice.
@@ -216,9 +219,9 @@ func (t *Topic) flush(now time.Time) {
 	t.counters.addOut(sent)
 }
 
-// evict frees the entries that no subscription is about to deliver.
+// evict frees the entries that no subscription is about to deliver, and no reader to read.
 func (t *Topic) evict(now time.Time) {
-	wanted := int64(math.MaxInt64)
+	wanted := t.indexed.wanted()
 	for _, sub := range t.active {
 		wanted = min(wanted, sub.dispatcher.Wanted())
 	}
@@ -232,6 +235,7 @@ func (t *Topic) evict(now time.Time) {
 func (t *Topic) stopDelivery() {
 	now := time.Now()
 	t.flush(now)
+	t.wakeIndexReaders()
 	t.evict(now)
 	t.delays.stopTimer()
 	if t.evictor != nil {

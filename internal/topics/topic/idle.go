@@ -18,7 +18,7 @@ type Rest struct {
 // rest reports whether there is no client.
 func (t *Topic) rest() (Rest, bool) {
 	c, since := t.Counters(), t.lastProducer
-	if c.Producers.Load()+c.Consumers.Load() > 0 {
+	if c.Producers.Load()+c.Consumers.Load()+c.IndexReaders.Load() > 0 {
 		return Rest{}, false
 	}
 	if last := c.lastClient.Load(); last != nil && last.After(since) {

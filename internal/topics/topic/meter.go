@@ -12,6 +12,8 @@ type Counters struct {
 	MessagesIn, BytesIn, MessagesOut, BytesOut atomic.Int64
 	// Producers and Consumers count those attached now.
 	Producers, Consumers atomic.Int64
+	// IndexReaders counts those who have lately read by index, as Kafka's consumers do.
+	IndexReaders atomic.Int64
 	// lastClient is when one of a topic's last came or went, or nil.
 	lastClient atomic.Pointer[time.Time]
 }
@@ -33,6 +35,13 @@ func (t tally) addConsumers(n int64) {
 	t[0].lastClient.Store(new(time.Now()))
 	for _, c := range t {
 		c.Consumers.Add(n)
+	}
+}
+
+func (t tally) addIndexReaders(n int64) {
+	t[0].lastClient.Store(new(time.Now()))
+	for _, c := range t {
+		c.IndexReaders.Add(n)
 	}
 }
 
@@ -122,6 +131,7 @@ func (h *history) noteFirst(first int64) {
 // sampleRates keeps the windows of meters that nobody reads from growing.
 func (t *Topic) sampleRates(now time.Time) {
 	t.in.read(now)
+	t.indexed.traffic(now)
 	for _, p := range t.producers {
 		p.in.read(now)
 	}

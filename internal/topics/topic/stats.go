@@ -13,7 +13,7 @@ import (
 
 // Stats describes a topic at one moment.
 type Stats struct {
-	// Out is the sum over the subscriptions.
+	// Out is the sum over the subscriptions and those who read by index.
 	In, Out Traffic
 	// StorageBytes is the size of the log, and BacklogBytes that of the part
 	// from the slowest durable subscription on.
@@ -113,7 +113,7 @@ func (c *Consumer) Stats() (stats SubscriptionStats, err error) {
 func (t *Topic) stats(now time.Time) Stats {
 	t.releaseDue(now) // This may be the first turn since the load.
 	stats := Stats{
-		In: t.in.read(now), StorageBytes: t.stream.Bytes(), Admission: t.admission(), Quota: t.quotaStats(),
+		In: t.in.read(now), Out: t.indexed.traffic(now), StorageBytes: t.stream.Bytes(), Admission: t.admission(), Quota: t.quotaStats(),
 		Segments: t.stream.Segments(), LastConfirmed: t.stream.Before(t.stream.End()),
 		Added: t.stream.Added(), Pending: int64(len(t.stream.Unconfirmed())),
 	}

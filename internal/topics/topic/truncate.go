@@ -76,14 +76,19 @@ func (t *Topic) stepTruncation() {
 	case t.compactor.Log().Exists():
 		t.discardCompacted(t.requested(tr.by, removal.Messages, "truncated, with its compacted ledger"), func(error) {}) // Only a running compaction refuses.
 	default:
-		hold := min(tr.end, t.clientsHold(t.stream.First()))
-		if t.marks.On() {
-			hold = min(hold, t.marks.Covered())
-		}
-		if t.stream.Truncate(hold, tr.by); t.stream.First() >= tr.end && !t.stream.Trimming() {
+		if t.stream.Truncate(min(tr.end, t.durableHold(t.stream.First())), tr.by); t.stream.First() >= tr.end && !t.stream.Trimming() {
 			t.endTruncation(tr, nil)
 		}
 	}
+}
+
+// durableHold is what even a removal on request waits for: the state that a load needs.
+func (t *Topic) durableHold(floor int64) int64 {
+	hold := t.clientsHold(floor)
+	if t.marks.On() {
+		hold = min(hold, t.marks.Covered())
+	}
+	return hold
 }
 
 func (t *Topic) advanceAll(tr *truncation) {

@@ -47,6 +47,8 @@ func (t *Topic) Maintain() {
 				t.forgetReader(sub)
 			}
 		}
+		t.forgetIndexReaders(now)
+		t.yieldIfExpired(now)
 		t.expire(now)
 		t.checkBacklog()
 		t.subscribes.forgetAfter(t.host.Policies.Rates.Subscribe.Period, now)
@@ -57,6 +59,8 @@ func (t *Topic) Maintain() {
 
 // trim cuts the log behind the durable position of every subscription, and of the marks.
 func (t *Topic) trim(now time.Time) {
+	defer t.showLog() // Before this turn's receipts go, so that a fetch which follows one finds its entry.
+	t.stepFloor()
 	if t.truncation != nil {
 		t.stepTruncation()
 	} else if oldest, closed := t.stream.Oldest(); closed && t.mayTrim() {
@@ -67,6 +71,14 @@ func (t *Topic) trim(now time.Time) {
 		if hold >= oldest {
 			t.stream.Trim(hold, now)
 		}
+	}
+}
+
+// yieldIfExpired closes an open ledger that is wholly past a retention set through Kafka,
+// whose users shorten that to purge a topic.
+func (t *Topic) yieldIfExpired(now time.Time) {
+	if end := t.stream.End(); t.host.Policies.RetentionOverridesHolds && t.hold(end) >= end {
+		t.stream.Yield(now)
 	}
 }
 

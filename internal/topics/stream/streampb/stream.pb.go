@@ -290,7 +290,11 @@ type Origin struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Mark  *Mark                  `protobuf:"bytes,1,opt,name=mark,proto3" json:"mark,omitempty"`
 	// The last ledger trimmed. Later ones have higher ids.
-	Ledger        int64 `protobuf:"varint,2,opt,name=ledger,proto3" json:"ledger,omitempty"`
+	Ledger int64 `protobuf:"varint,2,opt,name=ledger,proto3" json:"ledger,omitempty"`
+	// The floor: the first message that may be read, and the entry that holds it.
+	// It may lie inside a segment, or below the mark if compaction keeps entries.
+	FloorIndex    int64 `protobuf:"varint,3,opt,name=floor_index,json=floorIndex,proto3" json:"floor_index,omitempty"`
+	FloorOrdinal  int64 `protobuf:"varint,4,opt,name=floor_ordinal,json=floorOrdinal,proto3" json:"floor_ordinal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -339,6 +343,20 @@ func (x *Origin) GetLedger() int64 {
 	return 0
 }
 
+func (x *Origin) GetFloorIndex() int64 {
+	if x != nil {
+		return x.FloorIndex
+	}
+	return 0
+}
+
+func (x *Origin) GetFloorOrdinal() int64 {
+	if x != nil {
+		return x.FloorOrdinal
+	}
+	return 0
+}
+
 var File_internal_topics_stream_streampb_stream_proto protoreflect.FileDescriptor
 
 const file_internal_topics_stream_streampb_stream_proto_rawDesc = "" +
@@ -361,10 +379,13 @@ const file_internal_topics_stream_streampb_stream_proto_rawDesc = "" +
 	"\x05start\x18\x01 \x01(\v2\x14.geminga.stream.MarkR\x05start\x12&\n" +
 	"\x03end\x18\x02 \x01(\v2\x14.geminga.stream.MarkR\x03end\x12\x14\n" +
 	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12&\n" +
-	"\x0flast_batch_size\x18\x04 \x01(\x05R\rlastBatchSize\"J\n" +
+	"\x0flast_batch_size\x18\x04 \x01(\x05R\rlastBatchSize\"\x90\x01\n" +
 	"\x06Origin\x12(\n" +
 	"\x04mark\x18\x01 \x01(\v2\x14.geminga.stream.MarkR\x04mark\x12\x16\n" +
-	"\x06ledger\x18\x02 \x01(\x03R\x06ledgerB)Z'geminga/internal/topics/stream/streampbb\x06proto3"
+	"\x06ledger\x18\x02 \x01(\x03R\x06ledger\x12\x1f\n" +
+	"\vfloor_index\x18\x03 \x01(\x03R\n" +
+	"floorIndex\x12#\n" +
+	"\rfloor_ordinal\x18\x04 \x01(\x03R\ffloorOrdinalB)Z'geminga/internal/topics/stream/streampbb\x06proto3"
 
 var (
 	file_internal_topics_stream_streampb_stream_proto_rawDescOnce sync.Once

@@ -1,0 +1,394 @@
+package topic
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"geminga/internal/topics/stream"
+	"geminga/internal/topics/throttle"
+)
+
+const (
+	// indexReaderAge is how long a reader that does not look counts as a client.
+	indexReaderAge = time.Minute
+	// pageSegments is how many segments one page is read from, unless they yield nothing.
+	pageSegments = 16
+	// maxPageRead caps one read from the bookies.
+	maxPageRead = 4 << 20
+)
+
+// indexReaders is the topic's part in serving those who read by index.
+type indexReaders struct {
+	// shown lets them wait for entries without an event on the loop. It is kept up only while there are any.
+	shown atomic.Pointer[shownLog]
+	// These count what they have taken.
+	messages, bytes atomic.Int64
+
+	// The rest belongs to the loop.
+	all   map[*IndexReader]time.Time // When each was last seen to be in use.
+	woken *shownLog                  // What they were last woken for.
+	// holding counts them by the entry that each may read again, and lowest is its least key.
+	holding map[int64]int
+	lowest  int64
+	out     meter
+}
+
+// shownLog is the log at the end of some turn.
+type shownLog struct {
+	IndexBounds
+	endOrdinal int64
+	// stored is the size of the messages that the stream holds, and added that of those since the load.
+	stored     throttle.Cost
+	addedBytes int64
+	// spareCaughtUp is the policy.
+	spareCaughtUp bool
+}
+
+// An IndexReader is one client's place in a partition that it reads by index. It needs no
+// subscription, opens no ledger and holds back no trimming. It belongs to one goroutine.
+type IndexReader struct {
+	topic *Topic
+	wake  chan<- struct{}
+	pass  *throttle.Pass
+	// attached is cleared by the loop, if used has stayed clear for long.
+	attached, used atomic.Bool
+	holds          int64 // It belongs to the loop.
+
+	// No entry below place.Ordinal holds place.Index or a later one, which spares a search.
+	place stream.Edge
+	// tailing is set if it has kept up, and so misses nothing through compaction.
+	tailing bool
+	// backlog and the stream's AddedBytes add up to the bytes that follow the index backlogOf, if exact is set.
+	backlog, backlogOf int64
+	exact              bool
+	taken              traffic // Since Rest.
+}
+
+// NewIndexReader returns a reader that sends to wake, without blocking, when the log changes,
+// when the topic closes, and when a rate limit lets it go on.
+func (t *Topic) NewIndexReader(wake chan<- struct{}) *IndexReader {
+	r := &IndexReader{topic: t, wake: wake}
+	r.pass = throttle.NewPass(r.signal, func(int, bool) { t.quotas.DispatchWaits.Add(1) },
+		throttle.Stage{Limiter: &t.dispatchRate}, t.brokerDispatch)
+	return r
+}
+
+func (r *IndexReader) signal() {
+	select {
+	case r.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Topic returns what it reads.
+func (r *IndexReader) Topic() *Topic { return r.topic }
+
+// Close ends its use.
+func (r *IndexReader) Close() {
+	r.pass.Rest()
+	r.topic.host.Loop.Run(func() { r.topic.detachIndexReader(r) })
+}
+
+// Look returns the log's bounds, and about how many bytes follow an index. That is exact for
+// a reader that has kept up, and is above zero unless the index is the end.
+func (r *IndexReader) Look(index int64) (_ IndexBounds, bytes int64, _ error) {
+	t := r.topic
+	select {
+	case <-t.closing:
+		return IndexBounds{}, 0, ErrClosed
+	default:
+	}
+	if r.used.Store(true); !r.attached.Load() {
+		if err := t.call(r.attach); err != nil {
+			return IndexBounds{}, 0, err
+		}
+	}
+	log := t.indexed.shown.Load()
+	switch {
+	case index < log.Start || index > log.End:
+		return log.IndexBounds, 0, log.refuse(index)
+	case index == log.End:
+		r.place, r.tailing = stream.Edge{Ordinal: log.endOrdinal, Index: index}, true
+		r.backlog, r.backlogOf, r.exact = -log.addedBytes, index, true
+		return log.IndexBounds, 0, nil
+	case index != r.backlogOf || !r.exact:
+		share := min(float64(log.End-index)/float64(max(log.stored.Messages, 1)), 1)
+		r.backlog, r.exact = int64(share*float64(log.stored.Bytes))-log.addedBytes, false
+		if log.End-index > log.stored.Messages {
+			r.backlog = math.MaxInt32 // It is among the survivors of compaction, and so far behind.
+		}
+	}
+	return log.IndexBounds, max(r.backlog+log.addedBytes, 1), nil
+}
+
+func (b IndexBounds) refuse(index int64) error {
+	return fmt.Errorf("%w: %d is not from %d through %d", ErrOutOfRange, index, b.Start, b.End)
+}
+
+func (r *IndexReader) attach() error {
+	t, readers := r.topic, &r.topic.indexed
+	if t.stream.Volatile() {
+		return errVolatile
+	}
+	if readers.all == nil {
+		readers.all, readers.holding = map[*IndexReader]time.Time{}, map[int64]int{}
+	}
+	readers.all[r], r.holds = time.Now(), t.stream.End()
+	readers.hold(r.holds)
+	r.attached.Store(true)
+	t.counters.addIndexReaders(1)
+	t.showLog()
+	return nil
+}
+
+func (t *Topic) detachIndexReader(r *IndexReader) {
+	if r.attached.Swap(false) {
+		delete(t.indexed.all, r)
+		t.indexed.release(r.holds)
+		t.counters.addIndexReaders(-1)
+		r.signal() // If it is waiting after all, it looks again.
+	}
+}
+
+func (t *Topic) forgetIndexReaders(now time.Time) {
+	for r, usedAt := range t.indexed.all {
+		if r.used.Swap(false) {
+			t.indexed.all[r] = now
+		} else if now.Sub(usedAt) >= indexReaderAge {
+			t.detachIndexReader(r)
+		}
+	}
+}
+
+func (s *indexReaders) hold(ordinal int64) {
+	if len(s.holding) == 0 || ordinal < s.lowest {
+		s.lowest = ordinal
+	}
+	s.holding[ordinal]++
+}
+
+func (s *indexReaders) release(ordinal int64) {
+	if s.holding[ordinal]--; s.holding[ordinal] > 0 {
+		return
+	}
+	if delete(s.holding, ordinal); ordinal == s.lowest {
+		s.lowest = math.MaxInt64
+		for held := range s.holding {
+			s.lowest = min(s.lowest, held)
+		}
+	}
+}
+
+// wanted is the lowest entry that should stay in memory for them.
+func (s *indexReaders) wanted() int64 {
+	if len(s.holding) == 0 {
+		return math.MaxInt64
+	}
+	return s.lowest
+}
+
+func (s *indexReaders) traffic(now time.Time) Traffic {
+	if s.out.newer.at.IsZero() {
+		s.out.start(now)
+	}
+	s.out.traffic = traffic{s.messages.Load(), s.bytes.Load()}
+	return s.out.read(now)
+}
+
+func (t *Topic) showLog() {
+	if len(t.indexed.all) == 0 {
+		return
+	}
+	bounds, spare := t.indexBounds(), t.host.Policies.Rates.SpareCaughtUp
+	if shown := t.indexed.shown.Load(); shown == nil || shown.IndexBounds != bounds || shown.spareCaughtUp != spare {
+		first, _ := t.stream.Indexes()
+		t.indexed.shown.Store(&shownLog{
+			IndexBounds: bounds, endOrdinal: t.stream.End(), addedBytes: t.stream.AddedBytes(), spareCaughtUp: spare,
+			stored: throttle.Cost{Messages: bounds.End - first, Bytes: t.stream.Bytes()},
+		})
+	}
+}
+
+func (t *Topic) wakeIndexReaders() {
+	readers := &t.indexed
+	if len(readers.all) == 0 {
+		return
+	}
+	if !t.serving() {
+		for r := range readers.all {
+			t.detachIndexReader(r)
+		}
+	} else if shown := readers.shown.Load(); shown != readers.woken {
+		readers.woken = shown
+		for r := range readers.all {
+			r.signal()
+		}
+	}
+}
+
+// A Page is the pieces that follow an index, and the log's bounds when they were read.
+type Page struct {
+	IndexBounds
+	Pieces []Piece
+	// Shared is set if other readers are likely to read the same entries at once.
+	Shared bool
+}
+
+// A PageRead is the rest of a read that needs the bookies.
+type PageRead func(context.Context) (Page, error)
+
+// Read returns the pieces from an index on: at least one unless it is the end, and beyond
+// that at most maxBytes of entries' bodies. If they are not in memory, it returns a
+// function that reads them. Any goroutine may call that, while the reader is left alone.
+func (r *IndexReader) Read(index int64, maxBytes int) (page Page, rest PageRead, err error) {
+	var h *History
+	err = r.topic.call(func() (err error) {
+		page, h, err = r.begin(index, maxBytes, pageSegments)
+		return err
+	})
+	if h == nil {
+		return page, nil, err
+	}
+	return page, func(ctx context.Context) (Page, error) { return r.finish(ctx, h, index, maxBytes) }, nil
+}
+
+// begin runs on the loop, while the reader's owner waits.
+func (r *IndexReader) begin(index int64, maxBytes, segments int) (Page, *History, error) {
+	t, log := r.topic, r.topic.stream
+	t.showLog() // Its next look must not find less than this.
+	page := Page{IndexBounds: t.indexBounds()}
+	if index < page.Start || index > page.End {
+		return page, nil, page.refuse(index)
+	} else if index == page.End {
+		return page, nil, nil
+	}
+	if index != r.place.Index {
+		r.tailing = false
+		if ordinal, found := log.FindCached(index); found {
+			r.place = stream.Edge{Ordinal: ordinal, Index: index}
+		}
+	}
+	first := r.place.Ordinal
+	if index != r.place.Index {
+		first = log.SegmentStart(index)
+	}
+	if r.attached.Load() && first != r.holds {
+		t.indexed.hold(first)
+		t.indexed.release(r.holds)
+		r.holds = first
+	}
+	inMemory := first >= log.First() && log.Cached(first) != nil && indexAfter(log.Cached(first)) > index
+	r.tailing = index == r.place.Index && inMemory && (r.tailing || first >= t.indexHorizon())
+	if !r.tailing {
+		r.exact = false
+		return page, t.history(log.ViewFrom(max(first, log.SegmentStart(index)), segments)), nil
+	}
+	page.Shared = len(t.indexed.all) > 1
+	epoch := t.host.Claim.Epoch() // The whole tail is of this load.
+	for ordinal := first; ordinal < log.End(); ordinal++ {
+		e := log.Cached(ordinal)
+		if maxBytes -= len(e.Body()); maxBytes < 0 && ordinal > first {
+			break
+		}
+		page.Pieces = append(page.Pieces, Piece{Entry: e, End: indexAfter(e), Epoch: epoch, next: ordinal + 1})
+	}
+	return page, nil, nil
+}
+
+// finish starts again if the history ends before its first piece, or a read was overtaken.
+func (r *IndexReader) finish(ctx context.Context, h *History, index int64, maxBytes int) (Page, error) {
+	for {
+		page, readErr := r.readPage(ctx, h, index, maxBytes)
+		if len(page.Pieces) > 0 {
+			return page, nil // Any error comes again with the next read.
+		}
+		before := h
+		err := r.topic.call(func() (err error) {
+			page, h, err = r.begin(index, maxBytes, math.MaxInt)
+			return err
+		})
+		if h == nil || err != nil {
+			return page, err
+		}
+		if readErr != nil && (ctx.Err() != nil || h.log == before.log && h.first == before.first) {
+			return page, readErr
+		}
+	}
+}
+
+func (r *IndexReader) readPage(ctx context.Context, h *History, index int64, maxBytes int) (Page, error) {
+	page := Page{IndexBounds: h.IndexBounds}
+	if index != r.place.Index {
+		ordinal, err := h.locate(ctx, index)
+		if err != nil {
+			return page, err
+		}
+		r.place = stream.Edge{Ordinal: ordinal, Index: index}
+	}
+	// Once it is half full, another read would cost more than it is worth.
+	for at, room := (scanPlace{Edge: r.place}), maxBytes; h.reaches(at) && (len(page.Pieces) == 0 || room > maxBytes/2); {
+		pieces, err := h.read(ctx, &at, min(room, maxPageRead))
+		if err != nil {
+			return page, err
+		}
+		for _, piece := range pieces {
+			if piece.Entry != nil {
+				room -= len(piece.Entry.Body())
+			}
+			if room < 0 && len(page.Pieces) > 0 {
+				return page, nil
+			}
+			page.Pieces = append(page.Pieces, piece)
+		}
+	}
+	return page, nil
+}
+
+func (r *IndexReader) limited() bool {
+	return r.pass.Limited() && (!r.tailing || !r.topic.indexed.shown.Load().spareCaughtUp)
+}
+
+// Allowance follows Look, and is how many bytes the dispatch rate limits may let it take now. With
+// none it waits its turn, until it is woken or Rest is called.
+func (r *IndexReader) Allowance() int {
+	if !r.limited() {
+		return math.MaxInt32
+	}
+	if !r.pass.Ready(throttle.Cost{}) {
+		return 0
+	}
+	stored := r.topic.indexed.shown.Load().stored
+	each := throttle.Cost{Messages: 1, Bytes: max(stored.Bytes/max(stored.Messages, 1), 1)}
+	return int(min(int64(r.pass.Room(each))*min(each.Bytes, math.MaxInt32), math.MaxInt32))
+}
+
+// Take counts the next piece of a page as sent, unless the dispatch rate limits refuse it.
+func (r *IndexReader) Take(piece Piece) bool {
+	if piece.Entry != nil {
+		cost := throttle.Cost{Messages: int64(piece.Entry.Messages()), Bytes: int64(len(piece.Entry.Body()))}
+		if r.limited() {
+			if !r.pass.Ready(throttle.Cost{}) {
+				return false
+			}
+			r.pass.Spend(cost)
+		}
+		r.taken.merge(traffic{cost.Messages, cost.Bytes})
+		r.backlog -= int64(len(piece.Entry))
+	}
+	r.place, r.backlogOf = stream.Edge{Ordinal: piece.next, Index: piece.End}, piece.End
+	return true
+}
+
+// Rest says that it takes no more for now.
+func (r *IndexReader) Rest() {
+	r.pass.Rest()
+	if t := r.topic; r.taken != (traffic{}) {
+		t.counters.addOut(r.taken)
+		t.indexed.messages.Add(r.taken.messages)
+		t.indexed.bytes.Add(r.taken.bytes)
+		r.taken = traffic{}
+	}
+}
