@@ -29,6 +29,11 @@ func (b *Broker) DeleteTopic(ctx context.Context, t name.Topic, force bool) erro
 	if err != nil {
 		return err
 	}
+	return b.DeleteResolved(ctx, found, force)
+}
+
+// DeleteResolved is DeleteTopic for what a name stood for. It spares a later namesake.
+func (b *Broker) DeleteResolved(ctx context.Context, found catalog.Resolved, force bool) error {
 	if found.Partition >= 0 {
 		return b.deletePartition(ctx, found, force)
 	}
