@@ -107,23 +107,26 @@ func (c *Compactor) Step() {
 }
 
 // Start compacts all that a view holds, and drops the ledger before by the order.
-// It calls changed on the loop whenever Log has.
+// It calls changed on the loop whenever Log has. Survivors expire only under an order
+// whose cause is retention, and whose basis is the policies.
 func (c *Compactor) Start(view *stream.View, order removal.Order, changed func()) error {
 	if c.status.Running {
 		return ErrRunning
 	}
 	c.status, c.from = Status{Ran: true, Running: true}, max(c.log.horizon, view.First())
-	c.round(view, order, changed)
+	r := c.rules()
+	if c.from >= view.End() && !r.tombstonesDue(c.log) && order.Cause != removal.Retention {
+		c.status.Running = false
+		return nil
+	}
+	r.expire = r.expire && order.Cause == removal.Retention
+	c.round(view, order, r, changed)
 	return nil
 }
 
 // round compacts as far as the bound on keys allows, and then starts the next.
-func (c *Compactor) round(view *stream.View, order removal.Order, changed func()) {
-	if c.from >= view.End() {
-		c.status.Running = false
-		return
-	}
-	j := &job{host: c.host, order: order, layout: c.host.Layout(), above: c.lastLedger, old: c.log, view: view, from: c.from, maxKeys: c.slots.maxKeys}
+func (c *Compactor) round(view *stream.View, order removal.Order, r rules, changed func()) {
+	j := &job{host: c.host, order: order, layout: c.host.Layout(), above: c.lastLedger, old: c.log, view: view, from: c.from, maxKeys: c.slots.maxKeys, rules: r}
 	var next *Log
 	c.host.Go(func(ctx context.Context) (err error) {
 		if err := c.slots.free.Acquire(ctx, 1); err != nil {
@@ -148,7 +151,9 @@ func (c *Compactor) round(view *stream.View, order removal.Order, changed func()
 		default:
 			c.log, c.from = next, next.horizon
 			changed()
-			c.round(view, order, changed)
+			if c.status.Running = c.from < view.End(); c.status.Running {
+				c.round(view, order, r, changed)
+			}
 		}
 	})
 }

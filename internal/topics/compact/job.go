@@ -34,12 +34,14 @@ type job struct {
 	view    *stream.View
 	from    int64
 	maxKeys int
+	rules   rules
 
 	ledger *ledger.Ledger // Set once it is listed.
 }
 
 func (j *job) run(ctx context.Context) (*Log, error) {
 	s, next := newSieve(), &Log{memory: j.old.memory, horizon: j.view.End()}
+	s.tombstonesFrom = j.rules.tombstonesFrom(j.old)
 	if err := j.resume(ctx, s); err != nil {
 		return nil, err
 	}
@@ -65,7 +67,7 @@ func (j *job) run(ctx context.Context) (*Log, error) {
 	if next.ledger = j.ledger; j.old.ledger != nil {
 		replaced = []int64{j.old.ledger.ID()}
 	}
-	listing := meta.Encode(&compactpb.Listing{Complete: true, Horizon: next.horizon, Survivors: next.Entries()})
+	listing := meta.Encode(&compactpb.Listing{Complete: true, Horizon: next.horizon, Survivors: next.Stored()})
 	return next, j.host.DropLedgers(ctx, j.order, partition.Compacted, replaced, removal.Put(j.host.Claim.LedgerKey(partition.Compacted, j.ledger.ID()), listing))
 }
 
@@ -93,16 +95,26 @@ func (j *job) write(ctx context.Context, s *sieve, next *Log) error {
 		next.add(survivor, id)
 		return out.add(ctx, survivor.encode())
 	}
-	if err := j.old.scan(ctx, func(old Survivor) error { return keep(old, j.old.ID(old.Ordinal)) }); err != nil {
+	expired := j.rules.expiry(j.old, j.view.First())
+	err := j.old.scan(ctx, func(old Survivor) error {
+		if expired(old) || endIndex(old.Entry) <= j.view.Floor().Index {
+			return nil
+		}
+		return keep(old, j.old.ID(old.Ordinal))
+	})
+	if err != nil {
 		return err
 	}
-	err := j.view.Scan(ctx, j.from, next.horizon, func(ordinal int64, e entry.Entry) error {
+	err = j.view.Scan(ctx, j.from, next.horizon, func(ordinal int64, e entry.Entry) error {
 		return keep(Survivor{Ordinal: ordinal, Entry: e}, j.view.ID(ordinal))
 	})
 	if err != nil {
 		return err
 	}
 	next.unfinished = s.keptUnfinished
+	if next.ages.firstTombstone = s.firstTombstone; s.firstTombstone != nil {
+		next.ages.passes = addPass(j.old.ages.passes, *s.firstTombstone, &compactpb.Pass{Horizon: next.horizon, Time: j.rules.wallNow()})
+	}
 	index, err := next.encodeIndex()
 	for piece := range slices.Chunk(index, stream.MaxReadBytes) {
 		if err == nil {

@@ -22,14 +22,20 @@ import (
 )
 
 // Log is the outcome of one compaction. It never changes, so any goroutine may use it.
+//
+// Survivors that hold only tombstones for Kafka's consumers are hidden. They count
+// only for Stored, and for the methods that go by index.
 type Log struct {
 	memory         *stream.Memory
 	ledger         *ledger.Ledger // Nil if there has been none.
 	horizon        int64
-	ordinals       roaring64.Bitmap
+	stored         roaring64.Bitmap // The ordinals of the ledger's entries.
+	ordinals       roaring64.Bitmap // Those that are not hidden.
+	lastIndexes    roaring64.Bitmap // The index of the last message of each stored one.
 	sources        []*compactpb.Source
 	lastBatchIndex int
 	unfinished     bool // Some chunked message lacks its end.
+	ages           ages
 }
 
 // Survivor is an entry that holds the latest message of some key.
@@ -37,8 +43,11 @@ type Survivor struct {
 	Ordinal int64
 	Entry   entry.Entry
 	// Left has a bit set for each message that is left of a batch. It is nil if all are.
+	// The bit of a tombstone that is kept only for Kafka's consumers is clear.
 	Left []uint64
 }
+
+func (s Survivor) hidden() bool { return s.Left != nil && slices.Max(s.Left) == 0 }
 
 func (s Survivor) encode() []byte {
 	stored := binary.BigEndian.AppendUint32(make([]byte, 0, 4+8*len(s.Left)+len(s.Entry)), uint32(len(s.Left)))
@@ -80,10 +89,29 @@ func openLog(ctx context.Context, l *ledger.Ledger, listing *compactpb.Listing, 
 	return log, nil
 }
 
-func (l *Log) encodeIndex() ([]byte, error) {
+func (l *Log) encodeIndex() (_ []byte, err error) {
 	l.ordinals.RunOptimize()
-	ordinals, err := l.ordinals.ToBytes()
-	return meta.Encode(&compactpb.Index{Ordinals: ordinals, Sources: l.sources, LastBatchIndex: int32(l.lastBatchIndex), Unfinished: l.unfinished}), err
+	index := &compactpb.Index{
+		Sources: l.sources, LastBatchIndex: int32(l.lastBatchIndex), Unfinished: l.unfinished,
+		FirstTombstone: l.ages.firstTombstone, Passes: l.ages.passes, OldestTime: l.ages.oldestTime, BytesAfterOldest: l.ages.bytesAfterOldest,
+	}
+	err = errors.Join(encodeSet(&index.Ordinals, &l.stored), encodeSet(&index.LastIndexes, &l.lastIndexes),
+		encodeSet(&index.Hidden, roaring64.AndNot(&l.stored, &l.ordinals)))
+	return meta.Encode(index), err
+}
+
+func encodeSet(dst *[]byte, set *roaring64.Bitmap) (err error) {
+	set.RunOptimize()
+	*dst, err = set.ToBytes()
+	return err
+}
+
+// decodeSet takes an absent set for an empty one.
+func decodeSet(set *roaring64.Bitmap, encoded []byte) error {
+	if len(encoded) == 0 {
+		return nil
+	}
+	return cmp.Or(set.UnmarshalBinary(encoded), set.Validate())
 }
 
 func decodeIndex(encoded []byte, listing *compactpb.Listing) (*Log, error) {
@@ -91,11 +119,16 @@ func decodeIndex(encoded []byte, listing *compactpb.Listing) (*Log, error) {
 	if err := meta.Decode(meta.KV{Key: "the index", Value: encoded}, &index); err != nil {
 		return nil, err
 	}
-	l := &Log{horizon: listing.GetHorizon(), sources: index.GetSources(), lastBatchIndex: int(index.GetLastBatchIndex()), unfinished: index.GetUnfinished()}
-	err := cmp.Or(l.ordinals.UnmarshalBinary(index.GetOrdinals()), l.ordinals.Validate())
-	if err != nil || l.Entries() != listing.GetSurvivors() || !l.ordered() {
+	l := &Log{
+		horizon: listing.GetHorizon(), sources: index.GetSources(), lastBatchIndex: int(index.GetLastBatchIndex()), unfinished: index.GetUnfinished(),
+		ages: ages{index.FirstTombstone, index.GetPasses(), index.GetOldestTime(), index.GetBytesAfterOldest()},
+	}
+	var hidden roaring64.Bitmap
+	err := cmp.Or(decodeSet(&l.stored, index.GetOrdinals()), decodeSet(&hidden, index.GetHidden()), decodeSet(&l.lastIndexes, index.GetLastIndexes()))
+	if err != nil || l.Stored() != listing.GetSurvivors() || !l.ordered() {
 		return nil, errors.Join(fmt.Errorf("%w: the index does not fit its listing", meta.ErrBadRecord), err)
 	}
+	l.ordinals = *roaring64.AndNot(&l.stored, &hidden)
 	return l, nil
 }
 
@@ -109,10 +142,10 @@ func (l *Log) ordered() bool {
 		}
 		before = source
 	}
-	if l.ordinals.IsEmpty() {
+	if l.stored.IsEmpty() {
 		return l.horizon >= 0
 	}
-	return len(l.sources) > 0 && l.ordinals.Maximum() < uint64(l.horizon) && l.sources[0].GetStart() <= l.Next(0)
+	return len(l.sources) > 0 && l.stored.Maximum() < uint64(l.horizon) && l.sources[0].GetStart() <= int64(l.stored.Minimum())
 }
 
 // Exists reports whether there has been a compaction.
@@ -124,6 +157,9 @@ func (l *Log) Horizon() int64 { return l.horizon }
 // Entries counts the survivors.
 func (l *Log) Entries() int64 { return int64(l.ordinals.GetCardinality()) }
 
+// Stored counts the hidden ones too.
+func (l *Log) Stored() int64 { return int64(l.stored.GetCardinality()) }
+
 // Ledger returns the id and size of the ledger, or -1 and 0.
 func (l *Log) Ledger() (id, bytes int64) {
 	if l.ledger == nil {
@@ -133,16 +169,20 @@ func (l *Log) Ledger() (id, bytes int64) {
 }
 
 // rank counts the survivors below an ordinal.
-func (l *Log) rank(ordinal int64) int64 {
+func (l *Log) rank(ordinal int64) int64 { return countBelow(&l.ordinals, ordinal) }
+
+func countBelow(set *roaring64.Bitmap, ordinal int64) int64 {
 	if ordinal <= 0 {
 		return 0
 	}
-	return int64(l.ordinals.Rank(uint64(ordinal - 1)))
+	return int64(set.Rank(uint64(ordinal - 1)))
 }
 
 // nth returns the ordinal of a survivor, or the horizon past the last.
-func (l *Log) nth(rank int64) int64 {
-	ordinal, err := l.ordinals.Select(uint64(rank))
+func (l *Log) nth(rank int64) int64 { return l.nthOf(&l.ordinals, rank) }
+
+func (l *Log) nthOf(set *roaring64.Bitmap, rank int64) int64 {
+	ordinal, err := set.Select(uint64(rank))
 	if err != nil {
 		return l.horizon
 	}
@@ -209,25 +249,34 @@ func (l *Log) FindTime(ctx context.Context, millis int64) (ordinal int64, err er
 
 // Read returns up to count survivors from an ordinal on. Between that and end
 // there is no other, save those whose loss was accepted.
-func (l *Log) Read(ctx context.Context, from int64, count int) (survivors []Survivor, end int64, _ error) {
-	first := l.rank(from)
-	if first == l.Entries() {
-		return nil, l.horizon, nil
+func (l *Log) Read(ctx context.Context, from int64, count int) (survivors []Survivor, end int64, err error) {
+	survivors, next, err := l.readStored(ctx, countBelow(&l.stored, l.Next(from)), count, stream.MaxReadBytes)
+	if err != nil {
+		return nil, 0, err
+	}
+	return slices.DeleteFunc(survivors, Survivor.hidden), l.Next(l.nthOf(&l.stored, next)), nil
+}
+
+// readStored reads the ledger from its entry first, and returns where to go on. It returns
+// no survivor at the end, and for entries whose loss was accepted.
+func (l *Log) readStored(ctx context.Context, first int64, count, maxBytes int) (survivors []Survivor, next int64, _ error) {
+	if first >= l.Stored() {
+		return nil, l.Stored(), nil
 	}
 	release, err := l.memory.Reserve(ctx)
 	if err != nil {
 		return nil, 0, err
 	}
 	defer release()
-	stored, err := l.ledger.Read(ctx, first, min(first+int64(count), l.Entries())-1, stream.MaxReadBytes)
+	stored, err := l.ledger.Read(ctx, first, min(first+int64(count), l.Stored())-1, maxBytes)
 	if lost, ok := errors.AsType[*ledger.LostError](err); ok {
-		return nil, l.nth(min(lost.Through, l.Entries()-1) + 1), nil
+		return nil, min(lost.Through, l.Stored()-1) + 1, nil
 	}
 	if err != nil {
 		return nil, 0, partition.Explain(err)
 	}
-	ordinals := l.ordinals.Iterator()
-	ordinals.AdvanceIfNeeded(uint64(max(from, 0)))
+	ordinals := l.stored.Iterator()
+	ordinals.AdvanceIfNeeded(uint64(l.nthOf(&l.stored, first)))
 	for _, e := range stored {
 		s, err := decodeSurvivor(e.Payload)
 		if err != nil {
@@ -236,12 +285,13 @@ func (l *Log) Read(ctx context.Context, from int64, count int) (survivors []Surv
 		s.Ordinal = int64(ordinals.Next())
 		survivors = append(survivors, s)
 	}
-	return survivors, l.nth(first + int64(len(stored))), nil
+	return survivors, first + int64(len(stored)), nil
 }
 
+// scan visits hidden survivors too.
 func (l *Log) scan(ctx context.Context, visit func(Survivor) error) error {
-	for from := int64(0); from < l.horizon; {
-		survivors, end, err := l.Read(ctx, from, math.MaxInt32)
+	for first := int64(0); first < l.Stored(); {
+		survivors, next, err := l.readStored(ctx, first, math.MaxInt32, stream.MaxReadBytes)
 		if err != nil {
 			return err
 		}
@@ -250,17 +300,27 @@ func (l *Log) scan(ctx context.Context, visit func(Survivor) error) error {
 				return err
 			}
 		}
-		from = end
+		first = next
 	}
 	return nil
 }
 
 // add notes a survivor of a log that is being made.
 func (l *Log) add(s Survivor, id entry.ID) {
-	l.ordinals.Add(uint64(s.Ordinal))
+	if l.stored.IsEmpty() {
+		l.ages.oldestTime = s.Entry.BrokerTime()
+	} else {
+		l.ages.bytesAfterOldest += int64(len(s.Entry))
+	}
+	l.stored.Add(uint64(s.Ordinal))
+	l.lastIndexes.Add(uint64(endIndex(s.Entry) - 1))
 	if n := len(l.sources); n == 0 || l.sources[n-1].GetLedger() != id.Ledger {
 		l.sources = append(l.sources, &compactpb.Source{Ledger: id.Ledger, Start: s.Ordinal - id.Entry})
 	}
+	if s.hidden() {
+		return
+	}
+	l.ordinals.Add(uint64(s.Ordinal))
 	l.lastBatchIndex = -1
 	if s.Entry.Is(entry.Batch) {
 		l.lastBatchIndex = s.Entry.Messages() - 1

@@ -3,9 +3,11 @@ package compact
 import (
 	"encoding/base64"
 	"hash/maphash"
+	"math"
 	"time"
 
 	"geminga/internal/base/entry"
+	"geminga/internal/base/wire/kafkabatch"
 	"geminga/internal/base/wire/pulsarbatch"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 )
@@ -18,17 +20,20 @@ const abandonAfter = 24 * time.Hour
 // entries, and then sifts both, in order. It has no I/O.
 //
 // A message with no key does not survive, and nor does a tombstone, which has no
-// payload. A batch that cannot be opened survives whole, for ever, and so the
-// tombstones behind it must too. A chunked message counts once it is whole.
+// payload, or as a Kafka record a null one. A batch that cannot be opened survives whole,
+// for ever, and so the tombstones behind it must too. A chunked message counts once it is whole.
 type sieve struct {
 	seeds  [2]maphash.Seed
 	latest map[digest]place
 	// unfinished are the chunked messages that lack a chunk.
 	unfinished map[uint64]assembly
 	now        int64 // When the last entry noted arrived.
+	// tombstonesFrom is the entry from which tombstones stay for Kafka's consumers, hidden from others.
+	tombstonesFrom int64
 
 	// What has survived so far:
 	keptOpaque, keptUnfinished bool
+	firstTombstone             *int64 // Of those that are hidden.
 }
 
 // assembly follows the chunks of one message, as a consumer would.
@@ -51,7 +56,7 @@ type place struct {
 }
 
 func newSieve() *sieve {
-	return &sieve{seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, latest: map[digest]place{}, unfinished: map[uint64]assembly{}}
+	return &sieve{seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, latest: map[digest]place{}, unfinished: map[uint64]assembly{}, tombstonesFrom: math.MaxInt64}
 }
 
 // part is a message as the sieve sees it.
@@ -81,7 +86,25 @@ type opened struct {
 	chunks   uint64
 }
 
+// openKafka has a part for each offset, like a Pulsar batch with its empty places.
+func (s *sieve) openKafka(b kafkabatch.Batch) opened {
+	parts := make([]part, b.Span())
+	err := b.Records(func(r kafkabatch.Record) error {
+		if r.Key != nil {
+			parts[r.OffsetDelta] = part{digest{maphash.Bytes(s.seeds[0], r.Key), maphash.Bytes(s.seeds[1], r.Key)}, true, r.Value != nil}
+		}
+		return nil
+	})
+	if err != nil {
+		return opened{}
+	}
+	return opened{parts: parts}
+}
+
 func (s *sieve) open(e entry.Entry) (o opened) {
+	if e.Format() == entry.Kafka {
+		return s.openKafka(e.Kafka())
+	}
 	metadata, payload, err := pulsarbatch.Split(e.Checked())
 	// The outer key of an encrypted batch is that of its first message.
 	alone := !e.Is(entry.Batch) || e.Is(entry.Encrypted) && e.Messages() == 1 && metadata.PartitionKey != nil
@@ -159,7 +182,7 @@ func (s *sieve) assemble(ordinal int64, o opened) (first int64, whole bool) {
 }
 
 func (s *sieve) keeps(p part, at place) bool {
-	if !p.keyed || !p.live && !s.keptOpaque {
+	if !p.keyed || !p.live && !s.keptOpaque && at.ordinal < s.tombstonesFrom {
 		return false
 	}
 	if a, open := s.unfinished[at.chunks]; open && at.ordinal >= a.first {
@@ -172,22 +195,49 @@ func (s *sieve) keeps(p part, at place) bool {
 }
 
 // sift returns what is left of an entry, if anything is.
-func (s *sieve) sift(in Survivor) (out Survivor, survives bool, _ error) {
+func (s *sieve) sift(in Survivor) (out Survivor, survives bool, err error) {
 	o := s.open(in.Entry)
-	s.keptOpaque = s.keptOpaque || len(o.parts) == 0
-	left, kept := make([]uint64, (len(o.parts)+63)/64), 0
+	if len(o.parts) == 0 {
+		s.keptOpaque = true
+		return in, true, nil
+	}
+	out = Survivor{in.Ordinal, in.Entry, make([]uint64, (len(o.parts)+63)/64)}
+	stays, kept, shown := make([]bool, len(o.parts)), 0, 0
 	for i, p := range o.parts {
-		if s.keeps(p, place{in.Ordinal, i, o.chunks}) {
-			left[i/64] |= 1 << (i % 64)
-			kept++
-		} else if o.messages != nil {
-			// The others keep their indexes, which are part of their ids.
+		if stays[i] = s.keeps(p, place{in.Ordinal, i, o.chunks}); !stays[i] {
+			continue
+		}
+		if kept++; p.live || s.keptOpaque {
+			out.Left[i/64] |= 1 << (i % 64)
+			shown++
+		} else if s.firstTombstone == nil {
+			s.firstTombstone = new(in.Ordinal)
+		}
+	}
+	if shown == len(o.parts) {
+		out.Left = nil
+	}
+	if kept > 0 && kept < len(o.parts) {
+		out.Entry, err = o.reduce(in.Entry, stays, kept)
+	}
+	return out, kept > 0, err
+}
+
+// reduce returns a batch with only the messages that stay. They keep their
+// indexes, which are part of their ids and offsets.
+func (o opened) reduce(e entry.Entry, stays []bool, kept int) (entry.Entry, error) {
+	if e.Format() == entry.Kafka {
+		if kept == e.Kafka().Count() {
+			return e, nil
+		}
+		left, err := e.Kafka().Filter(func(r kafkabatch.Record) bool { return stays[r.OffsetDelta] })
+		return e.WithKafka(left), err
+	}
+	for i := range o.messages {
+		if !stays[i] {
 			o.messages[i] = pulsarbatch.Message{Metadata: &pb.SingleMessageMetadata{CompactedOut: new(true)}}
 		}
 	}
-	if kept == len(o.parts) || kept == 0 {
-		return in, kept == len(o.parts), nil
-	}
 	checked, err := pulsarbatch.Pack(o.metadata, o.messages)
-	return Survivor{in.Ordinal, in.Entry.WithChecked(checked), left}, true, err
+	return e.WithChecked(checked), err
 }

@@ -13,7 +13,7 @@ type Extent struct {
 }
 
 // Extent describes the log.
-func (l *Log) Extent() Extent { return Extent{l.Exists(), l.Horizon(), l.Entries()} }
+func (l *Log) Extent() Extent { return Extent{l.Exists(), l.Horizon(), l.Stored()} }
 
 // Survey is Log.Extent from the records alone.
 func Survey(records partition.Records) (extent Extent, _ error) {

@@ -39,22 +39,49 @@ func (t *Topic) CompactionStatus() (status compact.Status, err error) {
 	return status, err
 }
 
-// compactIfDue first has the metadata store confirm the threshold (P4).
+// compactIfDue first has the metadata store confirm the policies (P4).
 func (t *Topic) compactIfDue() {
-	due := func(p policy.Policies) bool {
-		return p.CompactionThreshold > 0 && t.stream.BytesFrom(t.compactor.Log().Horizon()) >= p.CompactionThreshold
-	}
-	if t.confirmingThreshold || t.compactor.Status().Running || !due(t.host.Policies) {
+	if t.confirmingThreshold || t.compactor.Status().Running || !t.compactionDue(t.host.Policies) {
 		return
 	}
 	t.confirmingThreshold = true
-	t.confirm(due, func(confirmed bool, _ []meta.Cond) {
+	then := t.host.Policies
+	t.confirm(func(p policy.Policies) bool {
+		return t.compactionDue(p) && p.Cleanup == then.Cleanup && (!p.Cleanup.Expire || p.Retention == then.Retention)
+	}, func(confirmed bool, basis []meta.Cond) {
 		if t.confirmingThreshold = false; confirmed {
-			// The policies are no part of its basis, or a long one might never end.
-			order := t.ordered(removal.Compaction, fmt.Sprintf("compaction threshold %d bytes", t.host.Policies.CompactionThreshold), removal.Messages, whyCompacted)
-			_ = t.compactor.Start(t.stream.View(), order, t.settleRemoved) // One that is running will do.
+			_ = t.compactor.Start(t.stream.View(), t.compactionOrder(basis), t.settleRemoved) // One that is running will do.
 		}
 	})
+}
+
+// compactionDue follows the threshold. Under Kafka's cleanup.policy a closed segment is
+// enough, as it is there, and so is anything compacted whose time is up.
+func (t *Topic) compactionDue(p policy.Policies) bool {
+	horizon := t.compactor.Log().Horizon()
+	switch {
+	case p.CompactionThreshold == 0:
+		return false
+	case t.stream.BytesFrom(horizon) >= p.CompactionThreshold:
+		return true
+	case !p.Cleanup.Compact:
+		return false
+	}
+	return max(horizon, t.stream.First()) < t.stream.ClosedEnd() || t.compactor.TombstonesDue() || t.compactor.ExpiryDue(t.stream.First())
+}
+
+// compactionOrder rests on the policies only if it has to, or a long compaction might never end.
+func (t *Topic) compactionOrder(basis []meta.Cond) removal.Order {
+	switch p := t.host.Policies; {
+	case t.compactor.ExpiryDue(t.stream.First()):
+		order := t.ordered(removal.Retention, "cleanup.policy "+policy.CleanupBoth, removal.Messages, whyCompacted+", within retention")
+		order.Basis = basis
+		return order
+	case p.Cleanup.Compact:
+		return t.ordered(removal.Compaction, "cleanup.policy "+policy.CleanupCompact, removal.Messages, whyCompacted)
+	default:
+		return t.ordered(removal.Compaction, fmt.Sprintf("compaction threshold %d bytes", p.CompactionThreshold), removal.Messages, whyCompacted)
+	}
 }
 
 // settleRemoved acknowledges the entries that consumers were given, and that a

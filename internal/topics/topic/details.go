@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"geminga/internal/base/entry"
-	"geminga/internal/base/wire/pulsarbatch"
 	"geminga/internal/topics/cursor"
 	"geminga/internal/topics/stream"
 )
@@ -69,6 +68,5 @@ func (t *Topic) BacklogStart(ctx context.Context, subName string) (time.Time, er
 	if err != nil {
 		return time.Time{}, err
 	}
-	metadata, _, err := pulsarbatch.Split(stored.Entry.Checked())
-	return time.UnixMilli(int64(metadata.GetPublishTime())), err
+	return time.UnixMilli(stored.Entry.PublishTime()), nil
 }

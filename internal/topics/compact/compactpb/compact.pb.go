@@ -94,7 +94,18 @@ type Index struct {
 	// The last message that is left of the last survivor, or -1 if that is no batch.
 	LastBatchIndex int32 `protobuf:"zigzag32,3,opt,name=last_batch_index,json=lastBatchIndex,proto3" json:"last_batch_index,omitempty"`
 	// Some survivor is a chunk of a message whose last chunk had yet to come.
-	Unfinished    bool `protobuf:"varint,4,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
+	Unfinished bool `protobuf:"varint,4,opt,name=unfinished,proto3" json:"unfinished,omitempty"`
+	// The survivors that hold only tombstones for Kafka's consumers, as another bitmap.
+	Hidden []byte `protobuf:"bytes,5,opt,name=hidden,proto3" json:"hidden,omitempty"`
+	// The first survivor with such a tombstone.
+	FirstTombstone *int64 `protobuf:"varint,6,opt,name=first_tombstone,json=firstTombstone,proto3,oneof" json:"first_tombstone,omitempty"`
+	// Earlier compactions and this one, in order, while there are such tombstones.
+	Passes []*Pass `protobuf:"bytes,7,rep,name=passes,proto3" json:"passes,omitempty"`
+	// When the first survivor arrived, in Unix milliseconds, and the size of the entries after it.
+	OldestTime       int64 `protobuf:"varint,8,opt,name=oldest_time,json=oldestTime,proto3" json:"oldest_time,omitempty"`
+	BytesAfterOldest int64 `protobuf:"varint,9,opt,name=bytes_after_oldest,json=bytesAfterOldest,proto3" json:"bytes_after_oldest,omitempty"`
+	// The index of the last message of each survivor, as a bitmap. Older ledgers lack it.
+	LastIndexes   []byte `protobuf:"bytes,10,opt,name=last_indexes,json=lastIndexes,proto3" json:"last_indexes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -157,6 +168,101 @@ func (x *Index) GetUnfinished() bool {
 	return false
 }
 
+func (x *Index) GetHidden() []byte {
+	if x != nil {
+		return x.Hidden
+	}
+	return nil
+}
+
+func (x *Index) GetFirstTombstone() int64 {
+	if x != nil && x.FirstTombstone != nil {
+		return *x.FirstTombstone
+	}
+	return 0
+}
+
+func (x *Index) GetPasses() []*Pass {
+	if x != nil {
+		return x.Passes
+	}
+	return nil
+}
+
+func (x *Index) GetOldestTime() int64 {
+	if x != nil {
+		return x.OldestTime
+	}
+	return 0
+}
+
+func (x *Index) GetBytesAfterOldest() int64 {
+	if x != nil {
+		return x.BytesAfterOldest
+	}
+	return 0
+}
+
+func (x *Index) GetLastIndexes() []byte {
+	if x != nil {
+		return x.LastIndexes
+	}
+	return nil
+}
+
+// Pass says that the entries below an ordinal had been compacted by a time in Unix milliseconds.
+type Pass struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Horizon       int64                  `protobuf:"varint,1,opt,name=horizon,proto3" json:"horizon,omitempty"`
+	Time          int64                  `protobuf:"varint,2,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pass) Reset() {
+	*x = Pass{}
+	mi := &file_internal_topics_compact_compactpb_compact_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pass) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pass) ProtoMessage() {}
+
+func (x *Pass) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_topics_compact_compactpb_compact_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pass.ProtoReflect.Descriptor instead.
+func (*Pass) Descriptor() ([]byte, []int) {
+	return file_internal_topics_compact_compactpb_compact_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Pass) GetHorizon() int64 {
+	if x != nil {
+		return x.Horizon
+	}
+	return 0
+}
+
+func (x *Pass) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
 type Source struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Ledger int64                  `protobuf:"varint,1,opt,name=ledger,proto3" json:"ledger,omitempty"`
@@ -168,7 +274,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_internal_topics_compact_compactpb_compact_proto_msgTypes[2]
+	mi := &file_internal_topics_compact_compactpb_compact_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -180,7 +286,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_compact_compactpb_compact_proto_msgTypes[2]
+	mi := &file_internal_topics_compact_compactpb_compact_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -193,7 +299,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_internal_topics_compact_compactpb_compact_proto_rawDescGZIP(), []int{2}
+	return file_internal_topics_compact_compactpb_compact_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Source) GetLedger() int64 {
@@ -218,14 +324,26 @@ const file_internal_topics_compact_compactpb_compact_proto_rawDesc = "" +
 	"\aListing\x12\x1a\n" +
 	"\bcomplete\x18\x01 \x01(\bR\bcomplete\x12\x18\n" +
 	"\ahorizon\x18\x02 \x01(\x03R\ahorizon\x12\x1c\n" +
-	"\tsurvivors\x18\x03 \x01(\x03R\tsurvivors\"\xa0\x01\n" +
+	"\tsurvivors\x18\x03 \x01(\x03R\tsurvivors\"\x9b\x03\n" +
 	"\x05Index\x12\x1a\n" +
 	"\bordinals\x18\x01 \x01(\fR\bordinals\x121\n" +
 	"\asources\x18\x02 \x03(\v2\x17.geminga.compact.SourceR\asources\x12(\n" +
 	"\x10last_batch_index\x18\x03 \x01(\x11R\x0elastBatchIndex\x12\x1e\n" +
 	"\n" +
 	"unfinished\x18\x04 \x01(\bR\n" +
-	"unfinished\"6\n" +
+	"unfinished\x12\x16\n" +
+	"\x06hidden\x18\x05 \x01(\fR\x06hidden\x12,\n" +
+	"\x0ffirst_tombstone\x18\x06 \x01(\x03H\x00R\x0efirstTombstone\x88\x01\x01\x12-\n" +
+	"\x06passes\x18\a \x03(\v2\x15.geminga.compact.PassR\x06passes\x12\x1f\n" +
+	"\voldest_time\x18\b \x01(\x03R\n" +
+	"oldestTime\x12,\n" +
+	"\x12bytes_after_oldest\x18\t \x01(\x03R\x10bytesAfterOldest\x12!\n" +
+	"\flast_indexes\x18\n" +
+	" \x01(\fR\vlastIndexesB\x12\n" +
+	"\x10_first_tombstone\"4\n" +
+	"\x04Pass\x12\x18\n" +
+	"\ahorizon\x18\x01 \x01(\x03R\ahorizon\x12\x12\n" +
+	"\x04time\x18\x02 \x01(\x03R\x04time\"6\n" +
 	"\x06Source\x12\x16\n" +
 	"\x06ledger\x18\x01 \x01(\x03R\x06ledger\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05startB+Z)geminga/internal/topics/compact/compactpbb\x06proto3"
@@ -242,19 +360,21 @@ func file_internal_topics_compact_compactpb_compact_proto_rawDescGZIP() []byte {
 	return file_internal_topics_compact_compactpb_compact_proto_rawDescData
 }
 
-var file_internal_topics_compact_compactpb_compact_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_internal_topics_compact_compactpb_compact_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_internal_topics_compact_compactpb_compact_proto_goTypes = []any{
 	(*Listing)(nil), // 0: geminga.compact.Listing
 	(*Index)(nil),   // 1: geminga.compact.Index
-	(*Source)(nil),  // 2: geminga.compact.Source
+	(*Pass)(nil),    // 2: geminga.compact.Pass
+	(*Source)(nil),  // 3: geminga.compact.Source
 }
 var file_internal_topics_compact_compactpb_compact_proto_depIdxs = []int32{
-	2, // 0: geminga.compact.Index.sources:type_name -> geminga.compact.Source
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	3, // 0: geminga.compact.Index.sources:type_name -> geminga.compact.Source
+	2, // 1: geminga.compact.Index.passes:type_name -> geminga.compact.Pass
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_internal_topics_compact_compactpb_compact_proto_init() }
@@ -262,13 +382,14 @@ func file_internal_topics_compact_compactpb_compact_proto_init() {
 	if File_internal_topics_compact_compactpb_compact_proto != nil {
 		return
 	}
+	file_internal_topics_compact_compactpb_compact_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_topics_compact_compactpb_compact_proto_rawDesc), len(file_internal_topics_compact_compactpb_compact_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
