@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"math"
 	"net/http"
 	"strconv"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"geminga/internal/base/convert"
 	"geminga/internal/base/entry"
 	"geminga/internal/base/wire/pulsarbatch"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
@@ -55,6 +57,9 @@ func describeMessage(stored topic.Stored) (response, error) {
 	e, err := entry.Parse(stored.Entry) // It may have come from another broker.
 	if err != nil {
 		return response{}, err
+	}
+	if e, err = convert.ToPulsar(e, math.MaxInt); err != nil {
+		return response{}, fmt.Errorf("convert the Kafka records of %s: %w", stored.ID, err)
 	}
 	m, payload, err := pulsarbatch.Split(e.Checked())
 	if err != nil {

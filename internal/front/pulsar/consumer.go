@@ -293,7 +293,7 @@ func (s *consumer) Ready() bool { return s.out.hasRoom(s) }
 // Flush implements topic.Receiver.
 func (s *consumer) Flush() { s.out.flush() }
 
-// Deliver queues the stored bytes as they are, behind a command.
+// Deliver queues the stored bytes as they are, behind a command. The outbox converts Kafka's.
 func (s *consumer) Deliver(m topic.Message) {
 	// A set longer than its batch came from a faulty client.
 	words := min(len(m.Unacked), (m.Entry.Messages()+63)/64)
@@ -302,7 +302,7 @@ func (s *consumer) Deliver(m topic.Message) {
 		RedeliveryCount: m.Redeliveries, AckSet: m.Unacked[:words],
 		Epoch: uint64(m.Epoch), HasEpoch: m.Epoch != topic.NoEpoch,
 		Stamped: s.entryMetadata, BrokerTime: m.Entry.BrokerTime(), LastIndex: m.Entry.Index() + int64(m.Entry.Messages()) - 1,
-	}, m.Entry.Body())
+	}, m.Entry)
 }
 
 // ActiveChanged implements topic.Receiver.

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"geminga/internal/base/entry"
 	"geminga/internal/base/trust"
 	"geminga/internal/base/wire/pulsarwire"
 )
@@ -45,6 +46,7 @@ type outbox struct {
 type frames struct {
 	bytes   []byte
 	splices []splice
+	foreign []foreignMessage
 	vector  net.Buffers
 }
 
@@ -75,18 +77,26 @@ func (o *outbox) reply(encode func(dst []byte) []byte) {
 }
 
 // message queues a MESSAGE, which waits for flush.
-func (o *outbox) message(header *pulsarwire.Message, body []byte) {
+func (o *outbox) message(header *pulsarwire.Message, e entry.Entry) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	q := o.queue()
+	if e.Format() == entry.Pulsar {
+		o.messageBytes.Add(int64(o.queue().addMessage(header, e.Body())))
+	} else {
+		o.messageBytes.Add(int64(o.queue().addForeign(header, e)))
+	}
+}
+
+func (q *frames) addMessage(header *pulsarwire.Message, body []byte) (size int) {
 	before := len(q.bytes)
 	q.bytes = pulsarwire.AppendMessageHeader(q.bytes, header, len(body))
-	o.messageBytes.Add(int64(len(q.bytes) - before + len(body)))
+	size = len(q.bytes) - before + len(body)
 	if len(body) <= maxCopiedBody {
 		q.bytes = append(q.bytes, body...)
 	} else {
 		q.splices = append(q.splices, splice{len(q.bytes), body})
 	}
+	return size
 }
 
 func (o *outbox) flush() {
@@ -180,7 +190,13 @@ func (o *outbox) writeAll() {
 		if len(stalled) > 0 {
 			go wakeAll(stalled) // They refill the queue during the write.
 		}
-		if err := o.write(q); err != nil {
+		var err error
+		if len(q.foreign) == 0 {
+			err = o.write(q)
+		} else {
+			err = o.writeConverted(q)
+		}
+		if err != nil {
 			o.conn.close(err)
 		}
 		q.recycle()
@@ -263,11 +279,15 @@ func (q *frames) spliced() net.Buffers {
 }
 
 func (q *frames) recycle() {
-	if cap(q.bytes) > 2*maxQueuedMessages {
-		return
+	if cap(q.bytes) <= 2*maxQueuedMessages {
+		q.reset()
+		framesPool.Put(q)
 	}
+}
+
+func (q *frames) reset() {
 	clear(q.splices)
+	clear(q.foreign)
 	clear(q.vector)
-	q.bytes, q.splices, q.vector = q.bytes[:0], q.splices[:0], q.vector[:0]
-	framesPool.Put(q)
+	q.bytes, q.splices, q.foreign, q.vector = q.bytes[:0], q.splices[:0], q.foreign[:0], q.vector[:0]
 }
