@@ -18,6 +18,7 @@ import (
 	"geminga/internal/topics/delay/delaypb"
 	"geminga/internal/topics/policy/policypb"
 	"geminga/internal/topics/schema/schemapb"
+	"geminga/internal/topics/sequence/sequencepb"
 	"geminga/internal/topics/statelog/statepb"
 )
 
@@ -30,9 +31,10 @@ var textFields = []protoreflect.FullName{
 }
 
 var chunkTypes = map[statepb.Kind]proto.Message{
-	statepb.Kind_KIND_CURSOR: &cursorpb.Acks{},
-	statepb.Kind_KIND_DEDUP:  &deduppb.Marks{},
-	statepb.Kind_KIND_DELAYS: &delaypb.Blocks{},
+	statepb.Kind_KIND_CURSOR:    &cursorpb.Acks{},
+	statepb.Kind_KIND_DEDUP:     &deduppb.Marks{},
+	statepb.Kind_KIND_DELAYS:    &delaypb.Blocks{},
+	statepb.Kind_KIND_SEQUENCES: &sequencepb.Producers{},
 }
 
 // renderBytes gives only the size of bytes that it knows nothing about.

@@ -116,6 +116,9 @@ func (t *Table) Forget(limit int, age time.Duration, now time.Time) (forgot bool
 // A replay knows only the name inside the entry, so one that bears another name
 // than its producer's is given the right one.
 func (t *Table) Accept(n *Name, e entry.Entry, ordinal int64) entry.Entry {
+	if !counts(e) {
+		return e
+	}
 	s := e.Sequence()
 	if string(s.Producer) != n.key && keyOf(string(s.Producer)) != n.key {
 		e = e.WithProducer(n.key)
@@ -131,11 +134,17 @@ func (t *Table) Accept(n *Name, e entry.Entry, ordinal int64) entry.Entry {
 // Adopt counts an entry that was on its way at Start, as a replay would. It is
 // called before any Join.
 func (t *Table) Adopt(e entry.Entry, ordinal int64, now time.Time) {
+	if !counts(e) {
+		return
+	}
 	s := e.Sequence()
 	n := t.Join(string(s.Producer))
 	t.follow(n, s, ordinal)
 	t.Leave(n, now)
 }
+
+// counts reports whether an entry has a producer's name and a sequence id.
+func counts(e entry.Entry) bool { return e.Format() == entry.Pulsar }
 
 func (t *Table) follow(n *Name, s entry.Sequence, ordinal int64) {
 	n.accepted = n.accepted.after(s)

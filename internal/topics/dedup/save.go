@@ -74,6 +74,9 @@ func Load(chunks [][]byte, now time.Time) (*Table, error) {
 
 // Replay counts the next entry of the log. Confirm ends the replay.
 func (t *Table) Replay(e entry.Entry, now time.Time) {
+	if !counts(e) {
+		return
+	}
 	s := e.Sequence()
 	n := t.Join(string(s.Producer))
 	t.change(n)

@@ -12,28 +12,20 @@ import (
 	"geminga/internal/topics/statelog/statepb"
 )
 
-// A save of the marks starts once this much has been confirmed since the last,
-// which bounds what a load replays.
-const (
-	replayEntries = 4096
-	replayBytes   = 8 << 20
-)
-
 var marksKey = statelog.Key{Kind: statepb.Kind_KIND_DEDUP}
 
 // deduplication is the topic's part in keeping the marks of its producers.
 type deduplication struct {
 	// marks are turned on by the first producer, so an unused partition saves none.
-	marks *dedup.Table
-	// savingThrough is the end of the log when a save was last asked for, and
-	// unsavedBytes what has been confirmed since.
-	savingThrough, unsavedBytes int64
+	marks        *dedup.Table
+	unsavedMarks unsavedLog
 	// switching counts the times that marks were turned on or off, until that is saved.
 	switching int
 	// saveTimer is set while marks are unsaved, if a policy limits how long that may be.
 	saveTimer *time.Timer
 }
 
+// loadMarks loads both tables that follow from the log.
 func (t *Topic) loadMarks(saved statelog.Contents) (err error) {
 	if t.marks, err = dedup.Load(saved.Of(marksKey).Chunks, time.Now()); err != nil {
 		return err
@@ -41,33 +33,29 @@ func (t *Topic) loadMarks(saved statelog.Contents) (err error) {
 	if t.marks.On() {
 		t.state.Track(marksKey, t.marks)
 	}
-	return nil
+	return t.loadSequences(saved)
 }
 
 // replayMarks brings the saved marks up to the end of the log. If it discards
 // them instead, the next producer to attach has that saved.
 func (t *Topic) replayMarks(ctx context.Context) error {
-	view, now := t.stream.View(), time.Now()
-	switch t.savingThrough = t.marks.Covered(); {
+	switch {
 	case !t.marks.On():
 		return nil
 	case !t.host.Policies.Dedup.Enabled:
 		t.marks.Stop()
 		return nil
-	case t.marks.Covered() > view.End():
+	case t.marks.Covered() > t.stream.End():
 		t.host.Log.Warn("deduplication starts afresh, since its marks count entries that are lost")
 		t.marks.Stop()
 		return nil
 	}
-	err := view.Scan(ctx, max(t.marks.Covered(), view.First()), view.End(), func(_ int64, e entry.Entry) error {
-		t.marks.Replay(e, now)
-		t.unsavedBytes += int64(len(e))
-		return nil
-	})
+	now := time.Now()
+	err := t.replay(ctx, t.marks.Covered(), &t.unsavedMarks, func(_ int64, e entry.Entry) { t.marks.Replay(e, now) })
 	if err != nil {
 		return fmt.Errorf("replay the log for deduplication, which may be turned off to do without: %w", err)
 	}
-	t.marks.Confirm(view.End())
+	t.marks.Confirm(t.stream.End())
 	return nil
 }
 
@@ -85,7 +73,7 @@ func (t *Topic) followDedupPolicy() {
 		return
 	}
 	for _, p := range t.producers {
-		if p.marks = nil; t.marks.On() {
+		if p.marks = nil; t.marks.On() && !p.spec.Kafka {
 			p.marks = t.marks.Join(p.spec.Name)
 		}
 	}
@@ -99,6 +87,9 @@ func (t *Topic) followDedupPolicy() {
 
 // joinMarks is called for a producer that has just attached.
 func (t *Topic) joinMarks(p *Producer) {
+	if p.spec.Kafka {
+		return
+	}
 	if t.marks.On() {
 		p.marks = t.marks.Join(p.spec.Name)
 	}
@@ -109,12 +100,12 @@ func (t *Topic) joinMarks(p *Producer) {
 	}
 }
 
-// holdUntilSaved keeps an arriving producer from its answer until the marks are durable.
+// holdUntilSaved keeps an arriving producer from its answer until the state log has every change.
 func (t *Topic) holdUntilSaved(p *Producer) {
 	p.saves++
 	t.state.Sync(func(err error) {
 		if p.saves--; err != nil {
-			t.answer(p, fmt.Errorf("save the deduplication marks of %s: %w", t.name, err))
+			t.answer(p, fmt.Errorf("save what deduplicates the producers of %s: %w", t.name, err))
 		}
 	})
 }
@@ -137,11 +128,10 @@ func (t *Topic) stepMarks() {
 	if !t.marks.On() {
 		return
 	}
-	oldest, closed := t.stream.Oldest()
-	if t.stream.End()-t.savingThrough >= replayEntries || t.unsavedBytes >= replayBytes || closed && t.savingThrough < oldest {
+	if t.saveIsDue(t.unsavedMarks) {
 		t.saveMarks()
 	}
-	if interval := t.host.Policies.Dedup.SnapshotInterval; interval > 0 && t.saveTimer == nil && t.savingThrough < t.stream.End() {
+	if interval := t.host.Policies.Dedup.SnapshotInterval; interval > 0 && t.saveTimer == nil && t.unsavedMarks.from < t.stream.End() {
 		t.saveTimer = time.AfterFunc(interval, func() {
 			t.host.Loop.Run(func() {
 				t.stopSaveTimer()
@@ -158,19 +148,15 @@ func (t *Topic) stopSaveTimer() {
 	}
 }
 
+// maintainMarks saves whatever a load would have to replay.
 func (t *Topic) maintainMarks(now time.Time) {
-	if t.marks.On() && (t.forgetNames(now) || t.savingThrough < t.stream.End()) {
+	t.maintainSequences(now)
+	if t.marks.On() && (t.forgetNames(now) || t.unsavedMarks.from < t.stream.End()) {
 		t.saveMarks()
 	}
 }
 
-// saveMarks leaves a closing topic's state log alone. The next load replays the rest.
 func (t *Topic) saveMarks() {
-	if t.serving() {
-		t.savingThrough, t.unsavedBytes = t.stream.End(), 0
-		t.stopSaveTimer()
-		t.state.Track(marksKey, t.marks)
-		t.state.Changed(marksKey)
-		t.state.Flush()
-	}
+	t.stopSaveTimer()
+	t.saveReplayed(marksKey, t.marks, &t.unsavedMarks)
 }

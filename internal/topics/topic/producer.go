@@ -20,6 +20,9 @@ type ProducerSpec struct {
 	Epoch *uint64
 	// Encrypted says that it encrypts its messages.
 	Encrypted bool
+	// Kafka says that it sends record batches, which Pulsar's deduplication leaves alone,
+	// and Idempotent that some of them have sequence numbers.
+	Kafka, Idempotent bool
 }
 
 // Grant is what a producer is told when it may start to publish.
@@ -47,7 +50,7 @@ type Producer struct {
 	leaving  bool // It is to be dropped after its receipts, and may publish no more.
 	opening  *stream.Opening
 	marks    *dedup.Name // Nil without deduplication.
-	saves    int         // Of the marks, which its answer waits for.
+	saves    int         // Of marks or sequences, which its answer waits for.
 	in       meter
 	inFlight int
 	settled  func(error) // Called when nothing is in flight, if set.
@@ -99,6 +102,7 @@ func (t *Topic) attachProducer(p *Producer) {
 	p.opening = t.stream.Open()
 	p.grant = Grant{LastSequence: -1, Epoch: t.takeEpoch(p)}
 	t.joinMarks(p)
+	t.joinSequences(p)
 }
 
 // answerArrivals answers the producers that wait for nothing more.

@@ -47,7 +47,7 @@ func (p *Producer) Publish(publication Publication) {
 	t := p.topic
 	t.host.Loop.Run(func() {
 		now := time.Now()
-		if t.checkBacklogOnSend(now); !p.attached || p.leaving || !t.serving() || t.ended {
+		if !p.mayPublish(now) {
 			publication.Done(nil, ErrClosed)
 			return
 		}
@@ -59,6 +59,12 @@ func (p *Producer) Publish(publication Publication) {
 		pending.end = t.stream.Append(pending.stored, now)
 		t.pending = append(t.pending, pending)
 	})
+}
+
+func (p *Producer) mayPublish(now time.Time) bool {
+	t := p.topic
+	t.checkBacklogOnSend(now)
+	return p.attached && !p.leaving && t.serving() && !t.ended
 }
 
 // acceptedEnd is the ordinal that the next entry will have.
@@ -103,6 +109,9 @@ func (t *Topic) confirmPublishes() {
 	if t.marks.On() {
 		t.marks.Confirm(t.stream.End())
 	}
+	if t.sequences.On() {
+		t.sequences.Confirm(t.stream.End())
+	}
 	var confirmed traffic
 	n := 0
 	for ; n < len(t.pending) && t.pending[n].end <= t.stream.End(); n++ {
@@ -124,7 +133,8 @@ func (t *Topic) confirmPublishes() {
 		t.in.merge(confirmed)
 		t.counters.addIn(confirmed)
 		t.published(confirmed)
-		t.unsavedBytes += confirmed.bytes
+		t.unsavedMarks.bytes += confirmed.bytes
+		t.sequences.unsaved.bytes += confirmed.bytes
 	}
 }
 
@@ -143,6 +153,7 @@ func (p *pendingPublish) outcomesGiven(ids []entry.ID) []entry.ID {
 
 func (t *Topic) failPublishes(cause error) {
 	t.marks.Fail()
+	t.sequences.Fail()
 	for _, pending := range t.pending {
 		pending.publication.Done(nil, cause)
 		pending.producer.inFlight--

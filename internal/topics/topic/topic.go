@@ -89,6 +89,7 @@ type Topic struct {
 	producers map[string]*Producer
 	pending   []pendingPublish // In log order.
 	in        meter
+	sequences sequencing
 
 	subscriptions map[string]*subscription
 	active        []*subscription // Those with consumers.
@@ -147,7 +148,7 @@ func Load(ctx context.Context, topic name.Topic, host *partition.Host, records p
 	if err := t.stream.Reconcile(ctx, reach); err != nil {
 		return nil, fmt.Errorf("load the log of %s: %w", topic, err)
 	}
-	if err := t.replayMarks(ctx); err != nil {
+	if err := errors.Join(t.replayMarks(ctx), t.replaySequences(ctx)); err != nil {
 		return nil, fmt.Errorf("load %s: %w", topic, err)
 	}
 	now := time.Now()
@@ -218,6 +219,7 @@ func (t *Topic) endOfTurn() {
 		t.stepTermination()
 		t.answerArrivals()
 		t.stepMarks()
+		t.stepSequences()
 		t.deliver(now)
 		if t.stream.Err() != nil {
 			t.drain() // Acknowledgements still get their write.

@@ -28,6 +28,7 @@ const (
 	Kind_KIND_CURSOR      Kind = 1
 	Kind_KIND_DEDUP       Kind = 2
 	Kind_KIND_DELAYS      Kind = 3
+	Kind_KIND_SEQUENCES   Kind = 4
 )
 
 // Enum value maps for Kind.
@@ -37,12 +38,14 @@ var (
 		1: "KIND_CURSOR",
 		2: "KIND_DEDUP",
 		3: "KIND_DELAYS",
+		4: "KIND_SEQUENCES",
 	}
 	Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED": 0,
 		"KIND_CURSOR":      1,
 		"KIND_DEDUP":       2,
 		"KIND_DELAYS":      3,
+		"KIND_SEQUENCES":   4,
 	}
 )
 
@@ -267,13 +270,14 @@ const file_internal_topics_statelog_statepb_state_proto_rawDesc = "" +
 	"\x04part\x18\x04 \x01(\rR\x04part\x12\x14\n" +
 	"\x05parts\x18\x05 \x01(\rR\x05parts\"\x1f\n" +
 	"\aListing\x12\x14\n" +
-	"\x05epoch\x18\x01 \x01(\x05R\x05epoch*N\n" +
+	"\x05epoch\x18\x01 \x01(\x05R\x05epoch*b\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vKIND_CURSOR\x10\x01\x12\x0e\n" +
 	"\n" +
 	"KIND_DEDUP\x10\x02\x12\x0f\n" +
-	"\vKIND_DELAYS\x10\x03B*Z(geminga/internal/topics/statelog/statepbb\x06proto3"
+	"\vKIND_DELAYS\x10\x03\x12\x12\n" +
+	"\x0eKIND_SEQUENCES\x10\x04B*Z(geminga/internal/topics/statelog/statepbb\x06proto3"
 
 var (
 	file_internal_topics_statelog_statepb_state_proto_rawDescOnce sync.Once
