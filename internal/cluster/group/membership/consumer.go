@@ -93,7 +93,7 @@ func (req ConsumerRequest) Check() ConsumerReply {
 		return refusal(InvalidRequest, "a member that joins must give its rebalance timeout and subscription, and own no partitions")
 	case req.Assignor != nil && assignors[*req.Assignor] == nil:
 		return refusal(UnsupportedAssignor, "there is no assignor %.100q; use %s or %s", *req.Assignor, uniformAssignor, rangeAssignor)
-	case subscriptionBytes(req.Subscription, req.Topics) > maxMemberBytes:
+	case len(req.Role)+subscriptionBytes(req.Subscription, req.Topics) > maxMemberBytes:
 		return refusal(InvalidRequest, "a subscription and its topics may take %d KiB, at %d bytes a topic besides its name; subscribe to fewer",
 			maxMemberBytes>>10, topicOverhead)
 	}

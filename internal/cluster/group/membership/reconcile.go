@@ -33,12 +33,16 @@ func (g *Group) reconciled(m *member) bool {
 // is nil if the client did not say. The member first gives up what it must. Only then
 // does it enter the group's epoch, and take those of its partitions that are free.
 func (g *Group) reconcile(now time.Time, m *member, owned partitionSet) (moved bool) {
-	if !g.reconciled(m) {
-		moved = g.advance(now, m, owned)
+	if owned != nil {
+		m.confirmed = slices.Equal(owned, m.assigned)
 	}
-	if moved || owned != nil {
-		m.confirmed = owned != nil && slices.Equal(owned, m.assigned)
+	if g.reconciled(m) {
+		return false
 	}
+	before := m.assigned
+	moved = g.advance(now, m, owned)
+	// Even a client that owns just the new assignment must hear of it, or it may yet take up the rest of the old.
+	m.confirmed = m.confirmed && slices.Equal(before, m.assigned)
 	return moved
 }
 
