@@ -51,6 +51,7 @@ type conn struct {
 	clientID  string // Of the last request, to spare a copy.
 	producing producing
 	fetching  fetching
+	grouping  grouping
 }
 
 func newConn(s *Server, socket net.Conn, listener Listener) *conn {

@@ -41,11 +41,6 @@ func produceAPIs() []api {
 	return []api{on(0, 13, (*conn).produce), on(0, 5, (*conn).initProducerID), on(0, 0, (*conn).describeProducers)}
 }
 
-// produceShared is what the connections of a server have in common.
-type produceShared struct{}
-
-func (*produceShared) init(*Server) {}
-
 // produceRun is what the connection's goroutine knows of the request that it is handling.
 type produceRun struct {
 	*conn

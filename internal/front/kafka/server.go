@@ -76,8 +76,7 @@ type Server struct {
 	badClients atomic.Int64
 	complaints *rate.Limiter
 
-	produces produceShared
-	fetches  fetchShared
+	fetches fetchShared
 
 	// ctx ends when the server starts to close, and with it every wait of a request.
 	ctx  context.Context
@@ -95,7 +94,6 @@ func NewServer(opts Options) *Server {
 		complaints: rate.NewLimiter(1, 20), conns: map[*conn]struct{}{},
 	}
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
-	s.produces.init(s)
 	s.fetches.init(s)
 	return s
 }
