@@ -76,7 +76,8 @@ type Server struct {
 	badClients atomic.Int64
 	complaints *rate.Limiter
 
-	fetches fetchShared
+	fetches  fetchShared
+	listings listingCredit
 
 	// ctx ends when the server starts to close, and with it every wait of a request.
 	ctx  context.Context
@@ -95,6 +96,7 @@ func NewServer(opts Options) *Server {
 	}
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
 	s.fetches.init(s)
+	s.listings.init()
 	return s
 }
 
