@@ -1,11 +1,12 @@
 // Bench runs the same workloads on geminga and on Apache Pulsar, and compares
-// them. Its storage and brokers suites measure clusters of geminga processes, and its
-// tenants suite what a flood costs others. The method is in docs/performance.md.
+// them. Its kafka suite does so with Apache Kafka, its storage and brokers suites
+// measure clusters of geminga processes, and its tenants suite what a flood costs
+// others. The method is in docs/performance.md.
 //
 // Invariants:
-//   - One server or cluster runs at a time, on loopback, from an empty directory.
-//   - Every server syncs a message to disk before it confirms it.
-//   - Every server meets the same client code and the same load.
+//   - One server or cluster has load at a time, on loopback, from an empty directory.
+//   - Every server syncs a message to disk before it confirms it, unless its name says otherwise.
+//   - Every server of a comparison meets the same client code and the same load.
 package main
 
 import (
@@ -78,9 +79,9 @@ func newCommand() *cobra.Command {
 		},
 	}
 	cmd.CompletionOptions.DisableDefaultCmd = true
-	cmd.AddCommand(newStorageCommand(), newBrokersCommand(), newTenantsCommand())
+	cmd.AddCommand(kafkaPeer.command(), newStorageCommand(), newBrokersCommand(), newTenantsCommand())
 	f := cmd.Flags()
-	f.StringSliceVar(&c.targets, "targets", targetNames(), "servers to measure")
+	f.StringSliceVar(&c.targets, "targets", targetNames(targets), "servers to measure")
 	f.StringSliceVar(&c.workloads, "workloads", workloadNames(), "workloads to run")
 	f.IntVar(&c.rounds, "rounds", 1, "times to run each workload; the median is reported")
 	f.DurationVar(&c.jvmWarmup, "jvm-warmup", 45*time.Second, "time under load before a JVM's first workload")
@@ -110,7 +111,7 @@ func (c comparisonOptions) validate() error {
 	if c.rounds < 1 || c.idle < time.Second || c.jvmWarmup < 0 {
 		return errors.New("--rounds must be at least 1, --idle at least 1s, and --jvm-warmup not negative")
 	}
-	return cmp.Or(checkChoice("targets", c.targets, targetNames()), checkChoice("workloads", c.workloads, workloadNames()))
+	return cmp.Or(checkChoice("targets", c.targets, targetNames(targets)), checkChoice("workloads", c.workloads, workloadNames()))
 }
 
 func checkChoice(flag string, given, known []string) error {

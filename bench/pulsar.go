@@ -58,8 +58,8 @@ func pulsarJVMFlags() []string {
 }
 
 // pulsarWith installs Apache Pulsar standalone with extra settings.
-func pulsarWith(extra ...string) func(context.Context, *bench) (launcher, error) {
-	return func(ctx context.Context, _ *bench) (launcher, error) {
+func pulsarWith(extra ...string) func(context.Context, *rig) (launcher, error) {
+	return func(ctx context.Context, _ *rig) (launcher, error) {
 		java, err := jdk.Find(ctx, minJava)
 		if err != nil {
 			return nil, fmt.Errorf("%w, or pass --targets geminga", err)
@@ -94,7 +94,7 @@ func pulsarLaunch(java, jars, dir string, extra []string) (launch, error) {
 			"-cp", filepath.Join(jars, "*"), "org.apache.pulsar.PulsarStandaloneStarter",
 			"-c", conf, "--no-functions-worker", "--no-stream-storage", "--bookkeeper-port", bookiePort,
 		}),
-		readyURL:  "http://127.0.0.1:" + httpPort + "/admin/v2/namespaces/public/default/bundles",
+		ready:     answersOK("http://127.0.0.1:" + httpPort + "/admin/v2/namespaces/public/default/bundles"),
 		newDriver: pulsarDriverAt(pulsarPort),
 	}, nil
 }

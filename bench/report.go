@@ -22,7 +22,7 @@ type report struct {
 	WindowSeconds   float64  `json:"windowSeconds"`
 	Rounds          int      `json:"rounds"`
 
-	Results     []*result    `json:"results"`
+	Results     results      `json:"results"`
 	Footprints  []footprint  `json:"footprints"`
 	Comparisons []comparison `json:"comparisons"`
 	Goals       []goal       `json:"goals"`
@@ -70,14 +70,21 @@ func median[T any](items []T, of func(T) float64) float64 {
 	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }
 
-// A comparison divides each of geminga's figures by the best that any Pulsar
-// target reached for that figure.
+// A comparison divides each of geminga's figures by a peer's. For Pulsar, that is
+// the best that any of its targets reached for that figure.
 type comparison struct {
 	Workload  string  `json:"workload"`
 	PerSecond float64 `json:"messagesPerSecondRatio"`
 	CPU       float64 `json:"cpuRatio"`
 	P50       float64 `json:"p50Ratio"`
 	P99       float64 `json:"p99Ratio"`
+}
+
+func (r *result) over(theirs *result) comparison {
+	return comparison{
+		Workload: r.Workload, PerSecond: r.PerSecond / theirs.PerSecond,
+		CPU: r.CPUMicros / theirs.CPUMicros, P50: r.P50 / theirs.P50, P99: r.P99 / theirs.P99,
+	}
 }
 
 type goal struct {
@@ -87,13 +94,22 @@ type goal struct {
 	Met      bool    `json:"met"`
 }
 
-func (rep *report) add(t target, w workload, latest round) {
-	i := slices.IndexFunc(rep.Results, func(r *result) bool { return r.Target == t.name && r.Workload == w.name })
-	if i < 0 {
-		i = len(rep.Results)
-		rep.Results = append(rep.Results, &result{Workload: w.name, Target: t.name, product: t.product})
+type results []*result
+
+// of returns nil if the target has not run the workload.
+func (rs results) of(targetName string, w workload) *result {
+	if i := slices.IndexFunc(rs, func(r *result) bool { return r.Target == targetName && r.Workload == w.name }); i >= 0 {
+		return rs[i]
 	}
-	r := rep.Results[i]
+	return nil
+}
+
+func (rs *results) add(t target, w workload, latest round) {
+	r := rs.of(t.name, w)
+	if r == nil {
+		r = &result{Workload: w.name, Target: t.name, product: t.product}
+		*rs = append(*rs, r)
+	}
 	r.Rounds = append(r.Rounds, latest)
 	r.PerSecond = r.median(func(x round) float64 { return x.Load.Consumed.PerSecond })
 	r.CPUMicros = r.median(func(x round) float64 { return x.CPUMicros })
@@ -113,10 +129,7 @@ func (rep *report) conclude() {
 		if ours == nil || theirs == nil {
 			continue
 		}
-		c := comparison{
-			Workload: w.name, PerSecond: ours.PerSecond / theirs.PerSecond,
-			CPU: ours.CPUMicros / theirs.CPUMicros, P50: ours.P50 / theirs.P50, P99: ours.P99 / theirs.P99,
-		}
+		c := ours.over(theirs)
 		rep.Comparisons = append(rep.Comparisons, c)
 		// A goal is against the better Pulsar, which is unknown if one did not run.
 		if all {

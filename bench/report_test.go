@@ -10,9 +10,9 @@ import (
 )
 
 func record(rep *report, targetName, workloadName string, rate, cpu, p99 float64) {
-	t := targets[slices.Index(targetNames(), targetName)]
+	t := targets[slices.Index(targetNames(targets), targetName)]
 	w := workloadNamed(workloadName)
-	rep.add(t, w, round{CPUMicros: cpu, Load: perf.Result{
+	rep.Results.add(t, w, round{CPUMicros: cpu, Load: perf.Result{
 		Consumed: perf.Flow{PerSecond: rate},
 		Receipt:  perf.Latency{P50: 1, P99: p99},
 		EndToEnd: perf.Latency{P50: 1, P99: p99 + 1},

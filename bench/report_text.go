@@ -14,8 +14,7 @@ func (rep *report) text() string {
 	fmt.Fprintf(&b, "%s, %d cores, shared with the load generator. Pulsar %s. Windows of %v s; rounds: %d.\n",
 		m.CPU, m.Cores, rep.PulsarVersion, rep.WindowSeconds, rep.Rounds)
 	writeConditions(&b, m, rep.GemingaSettings)
-	writeTable(&b, "Latency is end to end, except for single, where it is to the receipt.",
-		"workload|target|msg/s|CPU µs/msg|cores|MB|p50 ms|p99 ms|send delay p50, p99", rep.Results, (*result).row)
+	rep.Results.write(&b)
 	writeTable(&b, "geminga divided by the better Pulsar, figure by figure:",
 		"workload|msg/s|CPU/msg|p50|p99", rep.Comparisons, comparison.row)
 	writeTable(&b, "From launch on an empty directory, then at rest:",
@@ -30,6 +29,11 @@ func writeConditions(b *strings.Builder, m machine, settings []string) {
 	if len(settings) > 0 {
 		fmt.Fprintf(b, "geminga ran with %s.\n", strings.Join(settings, ", "))
 	}
+}
+
+func (rs results) write(b *strings.Builder) {
+	writeTable(b, "Latency is end to end, except for single, where it is to the receipt.",
+		"workload|target|msg/s|CPU µs/msg|cores|MB|p50 ms|p99 ms|send delay p50, p99", rs, (*result).row)
 }
 
 func (r *result) row() string {

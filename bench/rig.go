@@ -39,7 +39,7 @@ func (r *rig) gemingaBinary(ctx context.Context) (string, error) {
 
 // gemingaLaunch completes a command line. The user's settings come last, and so prevail.
 func (r *rig) gemingaLaunch(httpPort string, argv ...string) launch {
-	l := launch{argv: append(argv, "--http-port", httpPort), readyURL: "http://127.0.0.1:" + httpPort + "/readyz"}
+	l := launch{argv: append(argv, "--http-port", httpPort), ready: answersOK("http://127.0.0.1:" + httpPort + "/readyz")}
 	if r.profileDir != "" {
 		l.argv = append(l.argv, "--set", "enableProfiling=true")
 		l.profileURL = "http://127.0.0.1:" + httpPort + "/debug/pprof/profile"

@@ -20,12 +20,12 @@ type bench struct {
 
 // run returns what it measured, even when some of it failed.
 func (b *bench) run(ctx context.Context) (printable, error) {
-	chosen := slices.DeleteFunc(slices.Clone(targets), func(t target) bool { return !slices.Contains(b.targets, t.name) })
+	chosen := targetsNamed(targets, b.targets)
 	// Installing comes first, so that it fails early and disturbs no measurement.
 	launchers := make([]launcher, len(chosen))
 	for i, t := range chosen {
 		var err error
-		if launchers[i], err = t.install(ctx, b); err != nil {
+		if launchers[i], err = t.install(ctx, b.rig); err != nil {
 			return nil, fmt.Errorf("install %s: %w", t.name, err)
 		}
 	}
@@ -51,7 +51,7 @@ func (b *bench) run(ctx context.Context) (printable, error) {
 }
 
 func (b *bench) runTarget(ctx context.Context, t target, newLaunch launcher) error {
-	loads := slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool { return !slices.Contains(b.workloads, w.name) })
+	loads := workloadsNamed(b.workloads)
 	// Settings that tune a loaded server do not earn another idle minute.
 	wantFootprint := slices.Contains(b.workloads, footprintName) &&
 		!slices.ContainsFunc(b.report.Footprints, func(f footprint) bool { return f.product == t.product })
@@ -84,24 +84,41 @@ func (b *bench) runTarget(ctx context.Context, t target, newLaunch launcher) err
 }
 
 func (b *bench) runLoads(ctx context.Context, t target, s *server, loads []workload) error {
-	if t.jvm && b.jvmWarmup > 0 && len(loads) > 0 {
-		logf("%s: warming the JVM for %v", t.name, b.jvmWarmup)
-		for _, w := range loads {
-			if _, err := apply(ctx, s.newDriver, b.load(w, 0, b.jvmWarmup/time.Duration(len(loads))), perf.Hooks{}); err != nil {
-				return fmt.Errorf("warm up with %s: %w", w.name, err)
-			}
-		}
+	if err := b.warm(ctx, t, s, loads, b.jvmWarmup); err != nil {
+		return err
 	}
 	for range b.rounds {
 		for _, w := range loads {
-			r, err := b.measure(ctx, w, s.newDriver, s)
+			r, err := b.measureTarget(ctx, t, s, w)
 			if err != nil {
-				return fmt.Errorf("%s: %w", w.name, err)
+				return err
 			}
-			logf("%s: %-9s %8.0f msg/s %7.2f µs of CPU each, p99 %.2f ms",
-				t.name, w.name, r.Load.Consumed.PerSecond, r.CPUMicros, w.latency(r).P99)
-			b.report.add(t, w, r)
+			b.report.Results.add(t, w, r)
 		}
 	}
 	return nil
+}
+
+// warm shares a time among the loads, if the target is a JVM.
+func (r *rig) warm(ctx context.Context, t target, s *server, loads []workload, total time.Duration) error {
+	if !t.jvm || total <= 0 || len(loads) == 0 {
+		return nil
+	}
+	logf("%s: warming the JVM for %v", t.name, total)
+	for _, w := range loads {
+		if _, err := apply(ctx, s.newDriver, r.load(w, 0, total/time.Duration(len(loads))), perf.Hooks{}); err != nil {
+			return fmt.Errorf("warm up with %s: %w", w.name, err)
+		}
+	}
+	return nil
+}
+
+func (r *rig) measureTarget(ctx context.Context, t target, s *server, w workload) (round, error) {
+	got, err := r.measure(ctx, w, s.newDriver, s)
+	if err != nil {
+		return got, fmt.Errorf("%s: %w", w.name, err)
+	}
+	logf("%s: %-9s %8.0f msg/s %7.2f µs of CPU each, p99 %.2f ms",
+		t.name, w.name, got.Load.Consumed.PerSecond, got.CPUMicros, w.latency(got).P99)
+	return got, nil
 }

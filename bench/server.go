@@ -76,7 +76,7 @@ func (s *server) awaitReady(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
-		err := httpGet(ctx, s.readyURL, io.Discard)
+		err := s.ready(ctx)
 		if err == nil {
 			return nil
 		}
@@ -131,6 +131,10 @@ func (s *server) saveProfile(ctx context.Context, path string, d time.Duration) 
 		return err
 	}
 	return errors.Join(httpGet(ctx, fmt.Sprintf("%s?seconds=%d", s.profileURL, d/time.Second), file), file.Close())
+}
+
+func answersOK(url string) func(context.Context) error {
+	return func(ctx context.Context) error { return httpGet(ctx, url, io.Discard) }
 }
 
 func httpGet(ctx context.Context, url string, body io.Writer) error {

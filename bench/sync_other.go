@@ -5,3 +5,5 @@ package main
 import "os"
 
 func syncData(file *os.File) error { return file.Sync() }
+
+func syncAll() {}

@@ -47,6 +47,11 @@ func workloadNamed(name string) workload {
 	return workloads[slices.Index(workloadNames(), name)]
 }
 
+// workloadsNamed keeps the usual order, whatever that of the names.
+func workloadsNamed(names []string) []workload {
+	return slices.DeleteFunc(slices.Clone(workloads), func(w workload) bool { return !slices.Contains(names, w.name) })
+}
+
 func (w workload) config() perf.Config {
 	cfg := perf.DefaultConfig()
 	w.shape(&cfg)
