@@ -140,12 +140,13 @@ func (m *metrics) watchBroker(serving func() *fronts) {
 		}
 		b, front, t := f.broker, f.pulsar, f.broker.Totals()
 		trashItems, trashBytes := b.Trash().Size()
-		return append(sumTopics(b.Loaded()),
+		return append(append(sumTopics(b.Loaded()), skippedEntries(f.kafka.SkippedEntries())...),
 			gauge("geminga_trash_items", "Items in the cluster's trash; 0 unless this broker leads.", trashItems),
 			gauge("geminga_trash_bytes", "Bytes of one copy of their messages; 0 unless this broker leads.", trashBytes),
 			gauge("pulsar_active_connections", "Open connections of the Pulsar protocol.", front.Connections()),
 			gauge("geminga_kafka_connections", "Open connections of Kafka's protocol.", f.kafka.Connections()),
 			counter("geminga_kafka_bad_connections_total", "Kafka connections that were closed for bad input, a failed login or not reading.", f.kafka.BadClients()),
+			gauge("geminga_kafka_fetch_buffer_bytes", "Bytes of replies to Kafka's Fetch that count against their bound.", f.kafka.FetchBytes()),
 			gauge("geminga_publish_buffer_bytes", "Bytes of messages that have been read and are not yet durable.", front.PublishBufferBytes()),
 			gauge("pulsar_broker_topics_count", "Loaded topics and partitions.", t.Topics),
 			gauge("pulsar_broker_producers_count", "Attached producers.", t.Producers),
@@ -181,6 +182,15 @@ func (m *metrics) watchQuotas(serving func() *fronts) {
 			counter("geminga_refused_connections_total", "Connections that a limit refused.", f.pulsar.RefusedConnections()),
 		}
 	})
+}
+
+func skippedEntries(byReason map[string]int64) (samples []sample) {
+	for reason, count := range byReason {
+		s := counter("geminga_kafka_skipped_entries_total", "Times that a Kafka consumer was taken past an entry that is lost, or has no Kafka form.", count)
+		s.labels = prometheus.Labels{"reason": reason}
+		samples = append(samples, s)
+	}
+	return samples
 }
 
 func evictions(quota string, count int64) sample {

@@ -99,17 +99,28 @@ func (t *Topic) IndexBounds() (bounds IndexBounds, err error) {
 	return bounds, err
 }
 
-// EpochEnd returns the epoch itself, or the present one if that is lower, and an index
-// that nobody has passed whose last message was written under it.
-func (t *Topic) EpochEnd(epoch int32) (found int32, end int64, err error) {
+// EpochEnd returns an index that nobody has passed whose last message was written under an epoch.
+func (t *Topic) EpochEnd(epoch int32) (end int64, err error) {
 	err = t.call(func() error {
 		bounds := t.indexBounds()
-		if found, end = t.host.Claim.Epoch(), bounds.End; epoch < found {
-			found, end = epoch, max(t.stream.EpochEnd(epoch), bounds.Start)
+		if end = bounds.End; epoch < t.host.Claim.Epoch() {
+			end = max(t.stream.EpochEnd(epoch), bounds.Start)
 		}
 		return nil
 	})
-	return found, end, err
+	return end, err
+}
+
+// Vouch asks the metadata store whether this is still the partition's only load, and so knows its end.
+func (t *Topic) Vouch(ctx context.Context) error { return t.vouchFor(ctx, nil) }
+
+// Overtook reports whether trimming or compaction has removed some of a history since it was taken.
+func (t *Topic) Overtook(h *History) (overtook bool) {
+	err := t.call(func() error {
+		overtook = t.compactor.Log() != h.log || t.stream.First() != h.first.Ordinal
+		return nil
+	})
+	return overtook || err != nil
 }
 
 // Scan visits, in order, the entries that hold messages from an index on, or from Start
@@ -131,7 +142,7 @@ func (h *History) ScanTime(ctx context.Context, millis int64, visit func(Piece) 
 	}
 	at := stream.Edge{Ordinal: max(ordinal, h.view.Floor().Ordinal), Index: h.Start}
 	if ordinal <= h.first.Ordinal || ordinal < h.horizon {
-		index, found, err := h.survivorAt(ctx, millis)
+		index, found, err := h.log.FindIndexByTime(ctx, millis)
 		switch {
 		case err != nil:
 			return err
@@ -194,7 +205,7 @@ func (h *History) read(ctx context.Context, at *scanPlace, maxBytes int) (pieces
 		at.Index = h.End
 		return []Piece{{End: h.End, Epoch: h.EpochAt(h.End - 1), Lost: at.lost, next: h.end}}, nil
 	case at.Ordinal < h.horizon:
-		survivors, err := h.readSurvivors(ctx, at.Index, maxBytes)
+		survivors, err := h.log.ReadIndex(ctx, at.Index, maxBytes)
 		if err != nil {
 			return nil, err
 		}
@@ -231,30 +242,4 @@ func (h *History) EpochAt(index int64) int32 {
 		return min(epoch, h.Epoch)
 	}
 	return h.Epoch
-}
-
-func (h *History) readSurvivors(ctx context.Context, index int64, maxBytes int) (entries []entry.Entry, _ error) {
-	next, err := h.findSurvivor(ctx, index)
-	for err == nil && len(entries) == 0 && next < h.log.Horizon() {
-		var survivors []compact.Survivor
-		survivors, next, err = h.log.Read(ctx, next, max(maxBytes/entry.HeaderSize, 1))
-		for _, s := range survivors {
-			if indexAfter(s.Entry) > index {
-				entries = append(entries, s.Entry)
-			}
-		}
-	}
-	return entries, err
-}
-
-func (h *History) survivorAt(ctx context.Context, millis int64) (index int64, found bool, err error) {
-	ordinal, err := h.log.FindTime(ctx, millis)
-	if err != nil {
-		return 0, false, err
-	}
-	survivors, _, err := h.log.Read(ctx, ordinal, 1)
-	if len(survivors) == 0 {
-		return 0, false, err
-	}
-	return survivors[0].Entry.Index(), true, nil
 }

@@ -85,9 +85,7 @@ func (t *Topic) stepTruncation() {
 // durableHold is what even a removal on request waits for: the state that a load needs.
 func (t *Topic) durableHold(floor int64) int64 {
 	hold := t.clientsHold(floor)
-	if t.marks.On() {
-		hold = min(hold, t.marks.Covered())
-	}
+	hold = t.replayHold(hold)
 	return hold
 }
 

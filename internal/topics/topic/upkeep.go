@@ -37,7 +37,7 @@ func (t *Topic) Maintain() {
 		}
 		t.maintainMarks(now)
 		consuming := slices.ContainsFunc(t.active, func(sub *subscription) bool { return sub.Durable })
-		if !consuming && now.Sub(t.lastConsumer) >= idleLedgerAge && (!producing || !t.marks.On()) {
+		if !consuming && now.Sub(t.lastConsumer) >= idleLedgerAge && (!producing || !t.replays()) {
 			t.state.Release()
 		}
 		for _, sub := range t.subscriptions {
@@ -65,9 +65,7 @@ func (t *Topic) trim(now time.Time) {
 		t.stepTruncation()
 	} else if oldest, closed := t.stream.Oldest(); closed && t.mayTrim() {
 		hold := t.hold(oldest)
-		if t.marks.On() {
-			hold = min(hold, t.marks.Covered())
-		}
+		hold = t.replayHold(hold)
 		if hold >= oldest {
 			t.stream.Trim(hold, now)
 		}
