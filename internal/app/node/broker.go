@@ -37,6 +37,7 @@ func (n *Node) startBroker(ctx context.Context, store meta.Backend, storage stor
 		return err
 	}
 	n.metrics.watchBroker(n.serving.Load)
+	n.metrics.watchGroups(n.serving.Load)
 	n.metrics.watchCapacity(n.serving.Load, storage.roster, n.opts.Settings.EnsembleSize)
 	f, err := patiently(ctx, n, func() (*fronts, error) { return n.runBroker(ctx, store, storage) })
 	if err != nil {
@@ -69,7 +70,7 @@ func (n *Node) runBroker(ctx context.Context, store meta.Backend, storage storag
 		Policies: defaultPolicies(s), AutoCreation: autoCreation(s), ConfirmDefaults: n.dynamic.Load().Confirm,
 		CacheBytes: s.CacheSize, ReadBytes: s.ReadsInFlightSize, MaintenanceInterval: s.RetentionCheckInterval,
 		Balance: balanceConfig(s), Split: splitOptions(s), Usage: func() balance.Usage { return sample() },
-		Trash: trashRules(s), Bookies: storage.roster.Members,
+		OffsetsRetention: s.Kafka.OffsetsRetention, Trash: trashRules(s), Bookies: storage.roster.Members,
 		Dial: n.dialNodes(), ClockError: n.opts.Machine.ClockError,
 	})
 	if err != nil {

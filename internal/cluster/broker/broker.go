@@ -36,6 +36,7 @@ import (
 	"geminga/internal/base/meta"
 	"geminga/internal/cluster/balance"
 	"geminga/internal/cluster/directory"
+	"geminga/internal/cluster/group"
 	"geminga/internal/cluster/isolation"
 	"geminga/internal/cluster/leader"
 	"geminga/internal/cluster/peer"
@@ -98,6 +99,8 @@ type Options struct {
 	Trail   *audit.Trail
 	// Formats is nil where every format may be written.
 	Formats *formats.Gate
+	// OffsetsRetention is how long a consumer group's offsets outlast its members.
+	OffsetsRetention time.Duration
 }
 
 // Broker serves topics. It is safe for concurrent use.
@@ -111,6 +114,7 @@ type Broker struct {
 	pulse       *peer.Pulse
 	candidate   *leader.Candidate
 	trash       *trash.Trash
+	groups      *group.Coordinator
 	presence    atomic.Pointer[directory.Presence] // Nil until Join.
 	report      atomic.Pointer[peer.LoadReport]    // The latest, if any.
 	live        liveDefaults
@@ -129,6 +133,8 @@ type Broker struct {
 	// retimed says that the interval between checks of backlogs may have changed.
 	retimed chan struct{}
 
+	// questions has a slot for each that coordinators are being asked.
+	questions chan struct{}
 	// handingOver has a token during a hand-over, so that two do not double the pace.
 	handingOver chan struct{}
 
@@ -162,7 +168,7 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 		directory: directory.Open(opts.Store, opts.Logger), peers: peer.New(cluster.String(), opts.Name, opts.Dial),
 		loads: make(chan struct{}, maxConcurrentLoads), purge: make(chan struct{}, 1), full: make(chan struct{}, 1),
 		handingOver: make(chan struct{}, 1), topics: map[catalog.ID]map[int]*slot{}, deleting: map[catalog.ID]chan struct{}{},
-		dormant: map[partitionID]*dormancy{}, retimed: make(chan struct{}, 1),
+		dormant: map[partitionID]*dormancy{}, retimed: make(chan struct{}, 1), questions: make(chan struct{}, maxQuestions),
 	}
 	b.isolation = isolation.Open(opts.Store, opts.Logger)
 	if err := errors.Join(b.directory.Barrier(ctx), opts.Catalog.Barrier(ctx), b.isolation.Barrier(ctx)); err != nil {
@@ -172,6 +178,7 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 	}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	b.openTrash()
+	b.openGroups()
 	b.shared = topic.Shared{
 		Memory: stream.NewMemory(opts.CacheBytes, opts.ReadBytes), Compactions: compact.NewSlots(),
 		Counters: &topic.Counters{}, Quotas: &topic.Quotas{}, OnFull: b.noteFull,
@@ -214,7 +221,7 @@ func (b *Broker) Join(ctx context.Context) error {
 	b.wakePurger() // A crash may have interrupted a deletion.
 	for _, work := range []func(){
 		b.maintain, b.checkBacklogs, b.tendDormant, b.purgeDeleted, b.followPolicies, b.reclaim, b.followOwnership, b.reportLoad, b.watchWhileCutOff,
-		func() { b.candidate.Run(b.ctx, presence) }, func() { b.trash.Run(b.ctx) },
+		func() { b.candidate.Run(b.ctx, presence) }, func() { b.trash.Run(b.ctx) }, b.groups.Tend,
 	} {
 		b.workers.Go(work)
 	}
@@ -247,6 +254,7 @@ func (b *Broker) Close(ctx context.Context) error {
 	b.mu.Unlock()
 	b.cancel()
 	b.unload(ctx, b.slots(anySlot))
+	b.groups.Wait()
 	b.workers.Wait()
 	defer b.directory.Close()
 	defer b.isolation.Close()

@@ -74,11 +74,11 @@ func (b *Broker) continuity() continuity {
 func (b *Broker) checkClaims() error {
 	group, ctx := errgroup.WithContext(b.ctx)
 	group.SetLimit(claimChecks)
-	for _, t := range b.Loaded() {
+	for _, s := range b.slots((*slot).hasTopic) {
 		if ctx.Err() != nil {
 			break
 		}
-		group.Go(func() error { return t.CloseIfUnclaimed(ctx) })
+		group.Go(func() error { return s.topic.CloseIfUnclaimed(ctx) })
 	}
 	return group.Wait()
 }

@@ -118,6 +118,7 @@ func (b *Broker) deleteNamespace(ctx context.Context, namespace catalog.Namespac
 	if toTrash {
 		extra = directory.Disown(namespace.ID)
 	}
+	defer b.wakePurger() // For its group log.
 	return b.opts.Catalog.DeleteNamespace(ctx, namespace, extra, append(options, catalog.ToTrash(toTrash))...)
 }
 

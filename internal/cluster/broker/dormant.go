@@ -67,6 +67,8 @@ type charge struct {
 	catalog.Resolved
 	epoch    int32
 	policies policy.Policies
+	// groupsAt is the lowest offset that consumer groups are thought to need.
+	groupsAt int64
 }
 
 // tendDormant has a timer of its own, since one round may outlast many checks.
@@ -88,8 +90,10 @@ func (b *Broker) tendDormant() {
 func (b *Broker) tendRound(ctx context.Context) {
 	var pending []charge
 	deleting := false
+	floors := b.tendHolds(ctx)
 	round := b.rounds.Add(1)
 	for c := range b.charges() {
+		c.groupsAt = floors.of(c.Resolved)
 		deleting = deleting || c.policies.Inactivity.Delete
 		if b.noteDormant(c, round) {
 			pending = append(pending, c)
@@ -127,7 +131,7 @@ func (b *Broker) charges() iter.Seq[charge] {
 				for _, index := range t.Indexes() {
 					o, owned, err := b.directory.Find(ns, bundle.Hash(t.Name.Partition(index)))
 					ours := err == nil && (o.Broker == b.opts.Name || !owned && leading)
-					if ours && !yield(charge{catalog.Resolved{Namespace: ns, Topic: t, Partition: index}, o.Epoch, p}) {
+					if ours && !yield(charge{Resolved: catalog.Resolved{Namespace: ns, Topic: t, Partition: index}, epoch: o.Epoch, policies: p}) {
 						return
 					}
 				}
@@ -138,10 +142,11 @@ func (b *Broker) charges() iter.Seq[charge] {
 
 func (b *Broker) cachedPolicies(t catalog.Topic) (policy.Policies, error) {
 	layers, err := b.opts.Catalog.CachedPolicies(t.Scope())
+	p, _, holdErr := b.policiesOf(t, layers)
 	if t.Name.Domain == name.NonPersistent {
-		return b.Policies(layers).NonPersistent(), err
+		p = p.NonPersistent()
 	}
-	return b.Policies(layers), err
+	return p, errors.Join(err, holdErr)
 }
 
 // noteDormant reports whether a partition needs a survey or a visit. It needs
@@ -175,10 +180,11 @@ func (b *Broker) forgetUnseen(round int64) {
 
 // due reports whether a surveyed partition needs a visit, or else an owner.
 func (b *Broker) due(c charge, d dormancy) bool {
+	outlook := d.outlook.Given(c.groupsAt)
 	if c.epoch == 0 { // Only an owner can count the time without clients.
-		return c.policies.Inactivity.Delete || d.outlook.Due(c.policies, b.wall(), math.MaxInt64)
+		return c.policies.Inactivity.Delete || outlook.Due(c.policies, b.wall(), math.MaxInt64)
 	}
-	return d.outlook.Due(c.policies, b.wall(), time.Since(d.since))
+	return outlook.Due(c.policies, b.wall(), time.Since(d.since))
 }
 
 func (b *Broker) wall() int64 { return partition.Wall(time.Now(), b.opts.ClockError) }

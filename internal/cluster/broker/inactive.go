@@ -24,8 +24,8 @@ import (
 // The owner of a topic's first partition deletes it when it is inactive:
 //
 //  1. It asks each partition's owner, which disturbs nothing.
-//  2. It notes the topic's record, its policies and the settings, and writes a key that any later
-//     load of any partition removes.
+//  2. It notes the topic's record, its policies, its groups' hold and the settings, and writes
+//     a key that any later load of any partition removes.
 //  3. Each owner closes its partitions if they are still inactive, revokes their
 //     claims, and judges them again by their records.
 //  4. One transaction deletes the topic if nothing from step 2 has changed.
@@ -75,6 +75,10 @@ func (b *Broker) deleteIfInactive(ctx context.Context, ns catalog.Namespace, t c
 	if err != nil {
 		return err
 	}
+	hold, err := b.opts.Catalog.CachedGroupHold(t.ID)
+	if err != nil {
+		return err
+	}
 	settings, err := setup.SettingsUnchanged(ctx, b.opts.Store)
 	if err != nil {
 		return err
@@ -91,7 +95,7 @@ func (b *Broker) deleteIfInactive(ctx context.Context, ns catalog.Namespace, t c
 		return err
 	}
 	defer b.wakePurger() // Even after an error, since the deletion may have happened.
-	return b.opts.Catalog.DeletePinned(ctx, unchanged, untaken, catalog.While(settings), catalog.ToTrash(toTrash),
+	return b.opts.Catalog.DeletePinned(ctx, unchanged, untaken, catalog.While(settings), catalog.While(hold.Unchanged()), catalog.ToTrash(toTrash),
 		catalog.ByPolicy(removal.Inactivity, fmt.Sprintf("inactive topics are deleted after %v", rules.After)), catalog.Because("nobody was using it"))
 }
 
@@ -129,7 +133,7 @@ func (b *Broker) answerInactive(ctx context.Context, req peer.InactiveRequest) (
 		if !b.seemsInactive(c) {
 			return errActive
 		}
-		return nil
+		return b.groupsCaughtUp(ctx, c)
 	}
 	if req.Final {
 		release, err := b.barLoads(ctx, req.Topic)
@@ -162,7 +166,7 @@ func (b *Broker) answerInactive(ctx context.Context, req peer.InactiveRequest) (
 			if err != nil || o.Broker != b.opts.Name || stopped.Err() != nil {
 				return errActive
 			}
-			return judge(charge{catalog.Resolved{Namespace: ns, Topic: t, Partition: index}, o.Epoch, p}, o)
+			return judge(charge{Resolved: catalog.Resolved{Namespace: ns, Topic: t, Partition: index}, epoch: o.Epoch, policies: p}, o)
 		})
 	}
 	if err = verdicts.Wait(); errors.Is(err, errActive) {
@@ -220,7 +224,7 @@ func (b *Broker) vouchInactive(ctx context.Context, c charge, o directory.Owners
 	if !outlook.Disposable(c.policies, b.wall()) {
 		return errActive
 	}
-	return nil
+	return b.groupsCaughtUp(ctx, c)
 }
 
 // closeIfInactive leaves the partition dormant, with its idle time.

@@ -172,6 +172,10 @@ func (b *Broker) load(ctx context.Context, s *slot) (*topic.Topic, error) {
 	if errors.Is(err, catalog.ErrTopicNotFound) {
 		err = partition.ErrLost // The name may stand for a new topic by now.
 	}
+	var policies policy.Policies
+	if err == nil {
+		policies, _, err = b.policiesOf(found.Topic, layers)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("load the policies of %s: %w", full, err)
 	}
@@ -185,17 +189,25 @@ func (b *Broker) load(ctx context.Context, s *slot) (*topic.Topic, error) {
 	if err != nil {
 		return nil, err
 	}
-	host := partition.NewHost(claim, b.opts.Ledgers, b.Policies(layers), b.opts.Logger.With("topic", full.String()))
+	host := partition.NewHost(claim, b.opts.Ledgers, policies, b.opts.Logger.With("topic", full.String()))
 	host.Name, host.ClockError = full.String(), b.opts.ClockError
 	host.CurrentPolicies = func(ctx context.Context) (policy.Policies, []meta.Cond, error) {
-		return b.currentPolicies(ctx, found.Topic.Scope())
+		return b.currentPolicies(ctx, found.Topic)
 	}
-	return topic.Load(ctx, full, host, records, b.shared)
+	host.GroupsFloor = func(ctx context.Context) (int64, error) {
+		promise, err := b.promise(ctx, found)
+		return promise.Floor, err
+	}
+	shared := b.shared
+	if s.internal() { // Groups must be able to commit their way out of a full disk, and are nobody's traffic.
+		host.Essential, shared.Counters, shared.Quotas = true, &topic.Counters{}, &topic.Quotas{}
+	}
+	return topic.Load(ctx, full, host, records, shared)
 }
 
 // currentPolicies takes the settings' revision before it confirms the defaults,
 // so that those are no older.
-func (b *Broker) currentPolicies(ctx context.Context, scope catalog.Scope) (policy.Policies, []meta.Cond, error) {
+func (b *Broker) currentPolicies(ctx context.Context, t catalog.Topic) (policy.Policies, []meta.Cond, error) {
 	settings, err := setup.SettingsUnchanged(ctx, b.opts.Store)
 	if err == nil {
 		err = b.confirmDefaults(ctx)
@@ -203,9 +215,19 @@ func (b *Broker) currentPolicies(ctx context.Context, scope catalog.Scope) (poli
 	if err != nil {
 		return policy.Policies{}, nil, err
 	}
-	stored, basis, err := b.opts.Catalog.PoliciesWithBasis(ctx, scope)
-	return b.Policies(stored), append(basis, settings), err
+	stored, basis, err := b.opts.Catalog.PoliciesWithBasis(ctx, t.Scope())
+	if err != nil {
+		return policy.Policies{}, nil, err
+	}
+	p, hold, err := b.policiesOf(t, stored)
+	return p, append(basis, settings, hold.Unchanged()), err
 }
+
+// internal reports whether the partition is the brokers' own, which no list shows.
+func (s *slot) internal() bool { return s.Topic.Name.Domain == name.Internal }
+
+// listed reports whether the slot has a topic that clients can name.
+func (s *slot) listed() bool { return s.hasTopic() && !s.internal() }
 
 func (s *slot) hasTopic() bool { return isClosed(s.loaded) && s.err == nil }
 
@@ -245,9 +267,9 @@ func (b *Broker) appendSlots(slots []*slot, id catalog.ID, chosen func(*slot) bo
 
 func anySlot(*slot) bool { return true }
 
-// Loaded returns the topics and partitions that are loaded now.
+// Loaded returns the topics and partitions that are loaded now, but for group logs.
 func (b *Broker) Loaded() (topics []*topic.Topic) {
-	for _, s := range b.slots((*slot).hasTopic) {
+	for _, s := range b.slots((*slot).listed) {
 		topics = append(topics, s.topic)
 	}
 	return topics

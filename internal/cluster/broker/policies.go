@@ -109,15 +109,17 @@ func (b *Broker) updatePolicies(slots []*slot) {
 // news. It needs mu, so that an older reading cannot overtake a newer.
 func (b *Broker) sendPolicies(s *slot) {
 	layers, err := b.opts.Catalog.CachedPolicies(s.Topic.Scope())
+	var policies policy.Policies
+	if err == nil {
+		policies, _, err = b.policiesOf(s.Topic, layers)
+	}
 	switch {
 	case errors.Is(err, catalog.ErrTopicNotFound):
 		s.topic.Abandon(fmt.Errorf("%w: it is deleted", topic.ErrClosed))
 	case err != nil:
 		s.topic.Abandon(fmt.Errorf("read its policies: %w", err))
-	default:
-		if policies := b.Policies(layers); policies != s.policies {
-			s.policies = policies
-			s.topic.SetPolicies(policies)
-		}
+	case policies != s.policies:
+		s.policies = policies
+		s.topic.SetPolicies(policies)
 	}
 }

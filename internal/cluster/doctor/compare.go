@@ -209,7 +209,7 @@ func (c comparison) eventFor(old *Item, kind Kind) (audit.Event, bool) {
 		return e.Kind == string(kind) && e.Subscription == old.Subscription
 	}
 	names := []string{old.Name}
-	if t, err := name.ParseTopic(old.Name); err == nil && strings.Contains(old.Name, "://") {
+	if t, err := name.ParseStoredTopic(old.Name); err == nil && strings.Contains(old.Name, "://") {
 		whole, _ := t.SplitPartition()
 		names = append(names, whole.String())
 	}

@@ -75,7 +75,7 @@ func (w *world) nameOf(topicID string, index int) string {
 	if t, ok := w.topic(topicID); ok {
 		return t.Name.Partition(index).String()
 	}
-	if t, err := name.ParseTopic(w.trash[topicID].Name); err == nil {
+	if t, err := name.ParseStoredTopic(w.trash[topicID].Name); err == nil {
 		return t.Partition(index).String() + " (in the trash)"
 	}
 	if index < 0 {

@@ -28,6 +28,11 @@ type Host struct {
 	// Whatever removes data by a policy calls it first (P4), and takes the conditions,
 	// which hold while no policy or setting changes, as its basis. It blocks.
 	CurrentPolicies func(context.Context) (policy.Policies, []meta.Cond, error)
+	// GroupsFloor asks for the lowest index that consumer groups need. The answer stands
+	// while Policies.GroupHold stays as it was before the call. It blocks.
+	GroupsFloor func(context.Context) (int64, error)
+	// Essential says that all of its ledgers may use the bookies' reserve, as state does.
+	Essential bool
 	// ClockError, if set, is how far the wall clock is ahead of time.Now.
 	ClockError func() time.Duration
 

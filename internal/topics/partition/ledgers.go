@@ -91,7 +91,7 @@ func (h *Host) create(ctx context.Context, shelf Shelf, layout Layout, above int
 		Above:    above,
 		Owner:    h.Claim.Key(string(shelf)),
 		// Consumers must be able to acknowledge their way out of a full disk.
-		Reserve: shelf == StateLedgers,
+		Reserve: shelf == StateLedgers || h.Essential,
 		Commit: func(ctx context.Context, id int64, txn meta.Txn) error {
 			list := meta.Put(h.Claim.LedgerKey(shelf, id), record)
 			return h.Claim.Commit(ctx, txn.And(meta.Txn{Then: []meta.Op{list}}))

@@ -32,6 +32,7 @@ type expiry struct {
 	scannedUnder      policy.Expiry
 	// truncation is nil unless an operator is removing the whole log.
 	truncation *truncation
+	groups     groupHolds
 }
 
 // confirm finds out whether both the stored policies and the topic's meet a condition.

@@ -33,6 +33,10 @@ type Outlook struct {
 	// These describe the oldest segment, and the newest.
 	oldestEnd, oldestTime, bytesAfterOldest, newestTime int64
 
+	// These indexes follow the oldest segment and the log. groupsAt is the lowest that
+	// consumer groups need, which is all unless Given says otherwise.
+	afterOldest, endIndex, groupsAt int64
+
 	compacted        compact.Extent
 	uncompactedBytes int64
 }
@@ -43,7 +47,8 @@ func Survey(records partition.Records, unacked int64) (Outlook, error) {
 	first, segments, logErr := stream.Survey(records)
 	compacted, compactErr := compact.Survey(records)
 	saved, known, stateErr := statelog.Survey(records)
-	if err := errors.Join(logErr, compactErr, stateErr); err != nil {
+	afterOldest, endIndex, indexErr := stream.SurveyIndexes(records)
+	if err := errors.Join(logErr, compactErr, stateErr, indexErr); err != nil {
 		return Outlook{}, err
 	}
 	count := len(records.Under(subscriptionsDir))
@@ -66,6 +71,7 @@ func Survey(records partition.Records, unacked int64) (Outlook, error) {
 		return Outlook{}, err
 	}
 	o := Outlook{first: first, subscriptions: count, unacked: unacked, held: max(held, first), compacted: compacted}
+	o.afterOldest, o.endIndex = afterOldest, endIndex
 	o.measure(segments)
 	return o, nil
 }
@@ -111,6 +117,15 @@ func (o *Outlook) measure(segments []stream.Segment) {
 // had clients for longer than it had the bundle, and only a load shuts it out.
 func (o Outlook) Known() bool { return !o.open && o.unacked != Unknown }
 
+// EndIndex returns the index that the next message will have, if the records told.
+func (o Outlook) EndIndex() (index int64, known bool) { return o.endIndex, !o.open }
+
+// Given returns the outlook if consumer groups need nothing below an index.
+func (o Outlook) Given(groupsAt int64) Outlook {
+	o.groupsAt = groupsAt
+	return o
+}
+
 // Perishable reports whether time alone can change a partition under the policies.
 func Perishable(p policy.Policies) bool {
 	return p.Retention.Age >= 0 || p.Retention.Bytes >= 0 || p.Expiry.Messages > 0 || p.Expiry.Subscriptions > 0 ||
@@ -128,7 +143,10 @@ func (o Outlook) Due(p policy.Policies, wall int64, idle time.Duration) bool {
 	case o.subscriptions > 0 && p.Expiry.Subscriptions > 0 && idle >= p.Expiry.Subscriptions:
 		return true
 	case o.first == o.end:
-		return false
+		// What compaction has kept may be as far past retention as its segments were.
+		return p.Cleanup.Expire && p.CompactionThreshold > 0 && p.Retention.Age >= 0 && o.compacted.Survivors > 0
+	case p.Cleanup.Compact && p.CompactionThreshold > 0 && o.compacted.Horizon < o.end:
+		return true
 	case p.CompactionThreshold > 0 && o.uncompactedBytes >= p.CompactionThreshold:
 		return true
 	case p.Expiry.Messages > 0 && o.unacked < o.end && ageAt(wall, o.unackedTime) > p.Expiry.Messages:
@@ -139,6 +157,10 @@ func (o Outlook) Due(p policy.Policies, wall int64, idle time.Duration) bool {
 		return true
 	}
 	needed := o.unacked != Unknown && o.unacked < o.oldestEnd || o.held < o.oldestEnd || o.awaitsCompaction(p, o.oldestEnd)
+	if p.GroupHold != 0 && o.groupsAt < o.afterOldest {
+		cause, _ := forfeits(p, ageAt(wall, o.oldestTime), o.bytesAfterOldest)
+		needed = needed || cause == ""
+	}
 	return !needed && !p.Retention.Keeps(ageAt(wall, o.oldestTime), o.bytesAfterOldest)
 }
 
@@ -150,10 +172,13 @@ func (o Outlook) evictionDue(b policy.Backlog, wall int64) bool {
 }
 
 // Disposable reports whether the policies let the partition go, once it has had no
-// client for long enough. What is not known keeps it (P4).
+// client for long enough. What is not known keeps it (P4). Under a GroupHold, its
+// caller must also find that the groups have caught up.
 func (o Outlook) Disposable(p policy.Policies, wall int64) bool {
 	switch {
 	case !p.Inactivity.Delete || !o.Known() || o.compacted.Survivors > 0:
+		return false
+	case p.GroupHold != 0 && !p.Inactivity.WhenCaughtUp:
 		return false
 	case o.subscriptions > 0 && (!p.Inactivity.WhenCaughtUp || o.unacked < o.end):
 		return false
