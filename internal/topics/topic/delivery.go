@@ -123,7 +123,10 @@ func (s *subscription) pump(now time.Time) {
 	if log := s.topic.stream; log.Volatile() && s.cursor.First() < log.First() {
 		s.dispatcher.Expire(log.First())
 	}
-	s.catchUp(s.topic.stream.Floor().Ordinal) // It may have been made, or moved, below that.
+	if floor := s.topic.stream.Floor().Ordinal; s.cursor.First() < floor { // It was made there, or moved back.
+		s.dispatcher.Expire(floor)
+		s.changed()
+	}
 	need := s.pumpPaced(now)
 	if s.topic.stream.Volatile() {
 		s.dispatcher.Expire(s.dispatcher.Wanted()) // Nothing is delivered twice.

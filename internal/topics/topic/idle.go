@@ -69,7 +69,7 @@ func (t *Topic) Progress() (p Progress, err error) {
 			t.state.Release()
 		}
 		p.Compacting, p.Unacked = t.compactor.Status().Running, t.oldestUnacked()
-		p.Busy = p.Compacting || t.confirmingThreshold || t.expiring || t.backlog.busy() || t.changing > 0 || !t.stream.Idle() || !t.state.Idle()
+		p.Busy = p.Compacting || t.confirmingThreshold || t.expiring || t.groups.asking || t.backlog.busy() || t.changing > 0 || !t.stream.Idle() || !t.state.Idle()
 		return nil
 	})
 	return p, err

@@ -114,6 +114,7 @@ func (t *Topic) saveHolds(done func(error)) {
 func (t *Topic) Trim(ctx context.Context) error {
 	return t.await(ctx, func(done func(error)) {
 		t.fresh = false
+		t.groups.hurry()
 		t.saveHolds(done) // Each turn ends with trimming.
 	})
 }

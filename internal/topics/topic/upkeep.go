@@ -31,6 +31,7 @@ func (t *Topic) Maintain() {
 		}
 		now := time.Now()
 		t.fresh = false
+		t.groups.hurry()
 		producing := len(t.producers) > 0 || now.Sub(t.lastProducer) < idleLedgerAge
 		if !producing {
 			t.stream.Release()
@@ -61,13 +62,14 @@ func (t *Topic) Maintain() {
 func (t *Topic) trim(now time.Time) {
 	defer t.showLog() // Before this turn's receipts go, so that a fetch which follows one finds its entry.
 	t.stepFloor()
+	t.recordForfeit()
 	if t.truncation != nil {
 		t.stepTruncation()
 	} else if oldest, closed := t.stream.Oldest(); closed && t.mayTrim() {
 		hold := t.hold(oldest)
 		hold = t.replayHold(hold)
 		if hold >= oldest {
-			t.stream.Trim(hold, now)
+			t.trimBelow(hold, now)
 		}
 	}
 }
