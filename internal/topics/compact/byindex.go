@@ -13,22 +13,29 @@ import (
 func endIndex(e entry.Entry) int64 { return e.Index() + int64(e.Messages()) }
 
 // ReadIndex returns survivors from the first that ends after an index, up to about maxBytes.
-// It returns none if the log has no more: what follows is the entry at the horizon.
-func (l *Log) ReadIndex(ctx context.Context, index int64, maxBytes int) (entries []entry.Entry, err error) {
+// It returns none if the log has no more: what follows is the entry at the horizon. Before
+// them come lost survivors, whose loss was accepted.
+func (l *Log) ReadIndex(ctx context.Context, index int64, maxBytes int) (entries []entry.Entry, lost int64, err error) {
 	next, err := l.findIndex(ctx, index)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	for room := max(maxBytes, 1); room > 0 && next < l.Stored(); {
-		var survivors []Survivor
-		if survivors, next, err = l.readStored(ctx, next, math.MaxInt32, min(room, stream.MaxReadBytes)); err != nil {
-			return nil, err
+		survivors, after, err := l.readStored(ctx, next, math.MaxInt32, min(room, stream.MaxReadBytes))
+		switch {
+		case len(survivors) == 0 && len(entries) > 0:
+			return entries, lost, nil // The next call meets the loss, or the error.
+		case err != nil:
+			return nil, 0, err
+		case len(survivors) == 0:
+			lost += after - next
 		}
+		next = after
 		for _, s := range survivors {
 			entries, room = append(entries, s.Entry), room-len(s.Entry)
 		}
 	}
-	return entries, nil
+	return entries, lost, nil
 }
 
 // findIndex returns the first of the ledger's entries that ends after an index. It has to

@@ -7,6 +7,7 @@ import (
 
 	"geminga/internal/base/entry"
 	"geminga/internal/base/meta"
+	"geminga/internal/base/wire/kafkabatch"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 	"geminga/internal/topics/compact/compactpb"
 )
@@ -54,6 +55,7 @@ func FuzzIndex(f *testing.F) {
 // A survivor is refused, or else is written as it was read, and can be sifted.
 func FuzzSurvivor(f *testing.F) {
 	f.Add(Survivor{Entry: plain("a=1")}.encode())
+	f.Add(Survivor{Entry: records(kafkabatch.Snappy, "a=1", "b=", "a=3")}.encode())
 	f.Add(Survivor{Entry: chunk("a", "u", 0, 2)}.encode())
 	f.Add(Survivor{Entry: batch(pb.CompressionType_NONE, false, "a=1", "b=2", "a=3"), Left: []uint64{6}}.encode())
 	f.Fuzz(func(t *testing.T, stored []byte) {

@@ -205,10 +205,11 @@ func (h *History) read(ctx context.Context, at *scanPlace, maxBytes int) (pieces
 		at.Index = h.End
 		return []Piece{{End: h.End, Epoch: h.EpochAt(h.End - 1), Lost: at.lost, next: h.end}}, nil
 	case at.Ordinal < h.horizon:
-		survivors, err := h.log.ReadIndex(ctx, at.Index, maxBytes)
+		survivors, lost, err := h.log.ReadIndex(ctx, at.Index, maxBytes)
 		if err != nil {
 			return nil, err
 		}
+		at.lost += lost
 		for _, e := range survivors {
 			if h.horizon == h.log.Horizon() || e.Index() < h.first.Index {
 				keep(e)
