@@ -40,8 +40,9 @@ type Consumer struct {
 	unacked limit
 
 	// On Key_Shared:
-	nameIndex int              // Tells apart consumers with one name.
-	queue     roaring64.Bitmap // Entries that wait for this consumer's permits.
+	nameIndex   int              // Tells apart consumers with one name.
+	queue       roaring64.Bitmap // Entries that wait for this consumer's permits.
+	heldEntries int
 }
 
 // Grant lets the consumer have that many more messages.

@@ -260,6 +260,15 @@ func (b *base) reach(log Log) bool {
 	return b.next < log.End()
 }
 
+// appendKey appends the key that routes an entry. A Kafka batch mixes keys, and clients cannot
+// share an entry, so all of a partition's stay together, under its name.
+func (b *base) appendKey(dst []byte, e entry.Entry) []byte {
+	if e.Format() == entry.Kafka {
+		return append(dst, b.Topic...)
+	}
+	return e.AppendKey(dst)
+}
+
 // read asks for about as many entries as the consumers have permits for.
 func (b *base) read(from int64) Need {
 	permits := int64(0)

@@ -20,6 +20,9 @@ const (
 // All the waiting entries of one slot are in one ordered set, which is what
 // keeps them in order: the owner's queue, or parked while the slot has no owner
 // or is draining. A slot drains when a former owner still holds entries in it.
+//
+// A Kafka entry may hold any key. So from one of those until nothing is held or
+// waits, all slots are gathered into one, which drains like any other.
 type keyed struct {
 	tracker
 	selector selector
@@ -27,6 +30,10 @@ type keyed struct {
 	parked   map[slot]*roaring64.Bitmap
 	holders  map[slot]holder // Empty if slots do not drain.
 	key      []byte          // Scratch.
+
+	gathered, justGathered bool
+	common                 slot // Where they are gathered.
+	heldEntries            int
 }
 
 // holder is the consumer that has unacknowledged entries in a slot.
@@ -54,7 +61,7 @@ func (k *keyed) left(c *Consumer, _ time.Time) {
 
 func (k *keyed) acked(ordinal int64) {
 	if h, ended := k.settle(ordinal); ended {
-		k.letGo(h.slot)
+		k.letGo(h)
 	} else if s, waits := k.slots[ordinal]; waits && k.cursor.Acked(ordinal) {
 		delete(k.slots, ordinal)
 		k.setFor(s).Remove(uint64(ordinal))
@@ -83,14 +90,20 @@ func (k *keyed) due(ordinal int64) bool {
 }
 
 func (k *keyed) requeue(ordinal int64, h holding) {
+	if k.gathered {
+		h.slot = k.common
+	}
 	k.wait(ordinal, h.slot)
-	k.letGo(h.slot)
+	k.letGo(h)
 }
 
 // target returns who may be sent a slot's entries now, or nil.
 func (k *keyed) target(s slot) *Consumer {
 	owner := k.selector.owner(s)
 	if h, held := k.holders[s]; held && h.consumer != owner {
+		return nil
+	}
+	if k.gathered && owner != nil && owner.heldEntries < k.heldEntries {
 		return nil
 	}
 	return owner
@@ -123,37 +136,74 @@ func (k *keyed) reroute() {
 	}
 }
 
+// drains reports whether a key that moves has to wait for its former owner.
+func (k *keyed) drains() bool { return !k.Mode.Sticky && !k.Mode.OutOfOrder }
+
 func (k *keyed) hold(c *Consumer, ordinal int64, e entry.Entry, s slot) {
 	k.hand(c, ordinal, e, s)
-	if !k.Mode.Sticky && !k.Mode.OutOfOrder {
+	c.heldEntries++
+	k.heldEntries++
+	if k.drains() && !k.gathered {
 		k.holders[s] = holder{consumer: c, entries: k.holders[s].entries + 1}
 	}
 }
 
 // letGo notes one entry fewer held in a slot. With the last, it has drained.
-func (k *keyed) letGo(s slot) {
+func (k *keyed) letGo(ended holding) {
+	ended.consumer.heldEntries--
+	k.heldEntries--
+	s := ended.slot
+	if k.gathered {
+		s = k.common
+	}
 	if h := k.holders[s]; h.entries > 1 {
 		k.holders[s] = holder{consumer: h.consumer, entries: h.entries - 1}
 		return
 	}
 	delete(k.holders, s)
 	if parked := k.parked[s]; parked != nil {
-		if owner := k.selector.owner(s); owner != nil {
+		if owner := k.target(s); owner != nil {
 			owner.queue.Or(parked)
 			delete(k.parked, s)
 		}
 	}
 }
 
+// gather moves all that waits into one slot.
+func (k *keyed) gather(s slot) {
+	k.gathered, k.justGathered, k.common = true, true, s
+	clear(k.holders)
+	for ordinal := range k.slots {
+		k.slots[ordinal] = s
+	}
+	k.reroute()
+}
+
+// slotOf also begins and ends the gathering.
+func (k *keyed) slotOf(e entry.Entry) slot {
+	if k.gathered && (e.Format() == entry.Kafka || k.heldEntries > 0 || len(k.slots) > 0) {
+		return k.common
+	}
+	k.key = k.appendKey(k.key[:0], e)
+	s := k.selector.slot(k.key)
+	if k.gathered = false; e.Format() == entry.Kafka && k.drains() {
+		k.gather(s)
+	}
+	return s
+}
+
 func (k *keyed) pump(log Log, now time.Time) (need Need) {
-	k.delaysFull = false
+	k.delaysFull, k.justGathered = false, false
 	missing := int64(nothingWaiting)
 	for _, c := range k.consumers {
 		if missing = min(missing, k.drainQueue(c, log, now)); k.Rationed && missing != nothingWaiting {
 			return k.retryIfFull(k.readUpcoming(missing), now)
 		}
 	}
-	if missing = min(missing, k.readOn(log, now)); missing != nothingWaiting {
+	if missing = min(missing, k.readOn(log, now)); k.justGathered {
+		return k.pump(log, now) // Entries have moved to a queue that may have room.
+	}
+	if missing != nothingWaiting {
 		need = k.readUpcoming(missing)
 	}
 	return k.retryIfFull(need, now)
@@ -210,8 +260,7 @@ func (k *keyed) readOn(log Log, now time.Time) (missing int64) {
 }
 
 func (k *keyed) route(ordinal int64, e entry.Entry) {
-	k.key = e.AppendKey(k.key[:0])
-	s := k.selector.slot(k.key)
+	s := k.slotOf(e)
 	if c := k.target(s); c != nil && k.free(c) {
 		k.hold(c, ordinal, e, s)
 	} else {

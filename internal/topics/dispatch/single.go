@@ -105,7 +105,7 @@ func (s *single) pump(log Log, now time.Time) (need Need) {
 			break
 		}
 		if len(c.Ranges) > 0 {
-			if s.key = e.AppendKey(s.key[:0]); !covers(c.Ranges, rangeSlot(s.key)) {
+			if s.key = s.appendKey(s.key[:0], e); !covers(c.Ranges, rangeSlot(s.key)) {
 				s.cursor.Ack(s.next)
 				skipped = true
 				continue

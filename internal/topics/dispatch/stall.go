@@ -90,6 +90,10 @@ func (k *keyed) stalls(log Log) (stalls []Stall) {
 		case parked.IsEmpty():
 		case k.selector.owner(s) == nil:
 			uncovered = true
+		case k.gathered:
+			for _, c := range k.consumers {
+				holding[c] = c.heldEntries > 0 && c != k.selector.owner(s)
+			}
 		default:
 			holding[k.holders[s].consumer] = true
 		}
