@@ -24,12 +24,6 @@ type Address struct {
 	formats.Build
 }
 
-// The names of the listeners on a broker's own Kafka ports.
-const (
-	KafkaPlain = "kafka"
-	KafkaTLS   = "kafka+tls"
-)
-
 // URLs are a place's addresses without TLS and with it. Either may be empty.
 type URLs struct{ Plain, TLS string }
 

@@ -24,3 +24,13 @@ func Revive(ctx context.Context, store meta.Store, namespace catalog.ID) (meta.T
 	}
 	return meta.Txn{If: []meta.Cond{meta.Unchanged(key, kv.Revision)}, Then: []meta.Op{meta.Put(key, kv.Value)}}, err
 }
+
+// LastEpoch returns the last epoch given out in a namespace, or 0 once that is purged.
+func LastEpoch(ctx context.Context, store meta.Store, namespace catalog.ID) (int32, error) {
+	var record directorypb.Epoch
+	kv, err := store.Get(ctx, epochKey(namespace))
+	if err == nil && kv.Exists() {
+		err = meta.Decode(kv, &record)
+	}
+	return record.GetLast(), err
+}

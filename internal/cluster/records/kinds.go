@@ -70,6 +70,7 @@ var kinds = []kind{
 	{"catalog/policies/HOLDER", &policypb.Overrides{}},
 	{"catalog/policies/TOPIC/global", &policypb.Overrides{}},
 	{"catalog/grants/HOLDER", &accesspb.Grants{}},
+	{"catalog/group-holds/TOPIC", nil},
 	{"catalog/deletions/*", &catalogpb.Deletion{}},
 	{"schemas/TOPIC/head", &schemapb.Head{}},
 	{"schemas/TOPIC/*", &schemapb.Schema{}},
@@ -82,6 +83,7 @@ var kinds = []kind{
 
 	{"directory/brokers/*", &directorypb.Broker{}},
 	{"directory/presence/*", &directorypb.Presence{}},
+	{"directory/kafka-ids/*", &directorypb.KafkaId{}},
 	{"directory/leader", &metapb.Leader{}},
 	{"directory/bundles/NAMESPACE/*", &directorypb.Ownership{}},
 	{"directory/epochs/NAMESPACE", &directorypb.Epoch{}},

@@ -27,8 +27,12 @@ type rule struct {
 var rules = []rule{
 	{"catalog/policies/*", formats.Policies, setsNewPolicy},
 	{"catalog/policies/*/global", formats.Policies, nil},
+	{"catalog/policies/*", formats.Kafka, setsKafkaConfigs},
+	{"catalog/policies/*/global", formats.Kafka, setsKafkaConfigs},
 	{"catalog/grants/*", formats.Grants, nil},
 	{"catalog/names/topics/*/non-persistent/*", formats.NonPersistent, nil},
+	{"catalog/names/topics/*/internal/*", formats.Kafka, nil},
+	{"catalog/group-holds/*", formats.Kafka, nil},
 	{"catalog/topics/*", formats.Growth, hasGrown},
 	{"schemas/*/*", formats.SchemaVersions, changesSchema},
 	{"isolation/*/*", formats.Isolation, nil},
@@ -44,6 +48,11 @@ func decoded(op meta.Op, record proto.Message) bool {
 func setsNewPolicy(op meta.Op, _ meta.Txn) bool {
 	set := &policy.Overrides{}
 	return !decoded(op, set) || proto.Size(policy.Persistence.Replace(set, nil)) > 0
+}
+
+func setsKafkaConfigs(op meta.Op, _ meta.Txn) bool {
+	set := &policy.Overrides{}
+	return decoded(op, set) && policy.KafkaConfigs.SetIn(set)
 }
 
 func hasGrown(op meta.Op, _ meta.Txn) bool {

@@ -30,8 +30,8 @@ const (
 	cleanupThreshold = 64 << 20
 	// shortestSegment bounds the ledgers that Kafka's configs can make a partition open.
 	shortestSegment = time.Second
-	// leastSegmentBytes is the lowest that any version of Kafka takes.
-	leastSegmentBytes = 14
+	// LeastSegmentBytes is the lowest segment.bytes that any version of Kafka takes.
+	LeastSegmentBytes = 14
 )
 
 // Cleanup is compaction as Kafka's cleanup.policy asks for it. It is zero for other topics.
@@ -115,7 +115,7 @@ func checkKafkaConfigs(v *policypb.KafkaConfigs) (warning string, err error) {
 		return "", errors.New("delete.retention.ms must be at least 0")
 	case v.SegmentMs != nil && v.GetSegmentMs() < 1:
 		return "", errors.New("segment.ms must be at least 1")
-	case v.SegmentBytes != nil && v.GetSegmentBytes() < leastSegmentBytes:
+	case v.SegmentBytes != nil && v.GetSegmentBytes() < LeastSegmentBytes:
 		return "", errors.New("segment.bytes must be at least 14")
 	case v.CleanupPolicy != nil:
 		return "", oneOf(v.GetCleanupPolicy(), CleanupDelete, CleanupCompact, CleanupBoth)
