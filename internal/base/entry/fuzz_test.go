@@ -7,6 +7,7 @@ import (
 
 	"geminga/internal/base/entry"
 	"geminga/internal/base/entry/entrytest"
+	"geminga/internal/base/wire/kafkabatch"
 	"geminga/internal/base/wire/pulsarwire"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 )
@@ -22,6 +23,7 @@ func FuzzEntry(f *testing.F) {
 	} {
 		f.Add([]byte(entrytest.New("payload", m)))
 	}
+	f.Add([]byte(entrytest.Kafka(kafkabatch.Uncompressed, kafkabatch.Record{Key: []byte("key")})))
 	f.Fuzz(func(t *testing.T, stored []byte) {
 		e, err := entry.Parse(stored)
 		if err != nil {
@@ -35,6 +37,8 @@ func FuzzEntry(f *testing.F) {
 		}
 		e.DeliverAt()
 		e.ChunkOf()
+		e.Sequence()
+		e.PublishTime()
 		const magicAndChecksum = 6 // Without them, the body gets a checksum that fits.
 		checkAdmitted(t, e.Body()[magicAndChecksum:])
 	})

@@ -33,6 +33,7 @@ const (
 	scratchBytes = 2 << 20
 	// maxZstdWindow is what the highest level declares. No memory is spent on it.
 	maxZstdWindow = 128 << 20
+	maxZstdBlock  = 128 << 10
 )
 
 var (
@@ -227,7 +228,9 @@ func checkLZ4Frame(frame []byte) error {
 func (d *decoder) unzstd(packed []byte) ([]byte, error) {
 	for room := d.scratch; ; room = enlarged(room, 0) {
 		plain, err := zstdDecoder.DecodeAll(packed, room)
-		switch full := errors.Is(err, zstd.ErrDecoderSizeExceeded); {
+		// A block that meets the end of the room fails as if it were damaged.
+		full := errors.Is(err, zstd.ErrDecoderSizeExceeded) || err != nil && cap(room)-len(plain) < 2*maxZstdBlock
+		switch {
 		case len(plain) > MaxPlainBytes, full && cap(room) > MaxPlainBytes:
 			return room[:cap(room)], errOverLimit
 		case !full:
