@@ -76,6 +76,14 @@ type MemberDescription struct {
 	Assigned, Target []Partition
 }
 
+// Bytes is about how large the description is, if nothing in it is shared.
+func (d Description) Bytes() (n int) {
+	for _, m := range d.Roll {
+		n += memberOverhead + len(m.Metadata) + len(m.Assignment) + subscriptionBytes(m.Subscription, nil) + (len(m.Assigned)+len(m.Target))*partitionOverhead
+	}
+	return n
+}
+
 // Describe returns the group as it is.
 func (g *Group) Describe() Description {
 	d := Description{Summary: g.Summary(), Epoch: g.epoch}
