@@ -76,8 +76,8 @@ type Verdict struct {
 	// which a repeat after a lost receipt may cause unless deduplication is on.
 	Sent, Confirmed, Doubled int
 	Deliveries               int
-	// Idempotent counts the confirmed sends of such producers, and Commits groups' confirmed commits.
-	Idempotent, Commits int
+	// ThroughKafka counts some of the confirmed sends, and Commits the confirmed commits of groups.
+	ThroughKafka, Commits int
 	// Lost counts the sends that a violation of that kind concerns.
 	Lost int
 }
@@ -139,7 +139,7 @@ func (h *History) Check() Verdict {
 			found.add(Duplicated, "%s: %s is stored at %v %v", p.name, s, s.ids, s.offsets)
 		}
 		v.Confirmed += count(s.confirmed)
-		v.Idempotent += count(s.confirmed && s.idempotent)
+		v.ThroughKafka += count(s.confirmed && s.kafka)
 		v.Doubled += count(copies > 1)
 		v.Lost += count(lost)
 	}
@@ -155,7 +155,7 @@ func (h *History) Check() Verdict {
 }
 
 func (s *Send) mostCopies() int {
-	if s.idempotent || s.partition.deduplicated {
+	if s.idempotent || s.partition.deduplicated && !s.kafka {
 		return 1
 	}
 	return cmp.Or(s.transmissions, math.MaxInt)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // Group is a Kafka consumer group's dealings with one partition. Its first commit
@@ -74,6 +75,7 @@ func (g *Group) Committing(generation int32, offset int64) *Commit {
 }
 
 // Metadata is to be committed with the offset, and tells this commit from all others.
+// Spaces may follow it.
 func (c *Commit) Metadata() string { return strconv.Itoa(c.number) }
 
 func (c *Commit) String() string { return fmt.Sprintf("commit %d, of offset %d", c.number, c.offset) }
@@ -109,7 +111,7 @@ func (g *Group) Recalling() (answer func(offset int64, metadata string) (stale e
 			}
 			return fmt.Errorf("%s: group %s has no offset after %s was confirmed", g.partition.name, g.name, latest)
 		}
-		number, err := strconv.Atoi(metadata)
+		number, err := strconv.Atoi(strings.TrimSpace(metadata))
 		if err != nil || number < 0 || number >= len(g.commits) || g.commits[number].offset != offset {
 			h.found.add(Altered, "%s: group %s has offset %d with the metadata %q, which nobody committed", g.partition.name, g.name, offset, metadata)
 			return nil

@@ -99,8 +99,8 @@ type Send struct {
 	delayed   bool
 	confirmed bool
 	// transmissions is 0 if the client does not tell.
-	transmissions int
-	idempotent    bool
+	transmissions     int
+	kafka, idempotent bool
 	// Where it is known to be stored, by each protocol's names.
 	ids     []ID
 	offsets []int64

@@ -11,20 +11,29 @@ type offsetLog struct {
 	// end follows every offset that is known to have been given out.
 	end int64
 	// epochs has the leader epoch of each record that was fetched with one.
-	epochs  map[int64]int32
-	leaders map[int32]int32 // By leader epoch.
-	groups  map[string]*Group
+	epochs    map[int64]int32
+	leaders   map[int32]int32 // By leader epoch.
+	groups    map[string]*Group
+	compacted bool
 }
 
 func newOffsetLog() offsetLog {
 	return offsetLog{records: map[int64]*Send{}, epochs: map[int64]int32{}, leaders: map[int32]int32{}, groups: map[string]*Group{}}
 }
 
-// Idempotent says that the message must not be stored twice.
-func (s *Send) Idempotent() {
+// Compact says that survivors of compaction may stand in for what is trimmed from the partition.
+func (h *History) Compact(partition string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.partition(partition).compacted = true
+}
+
+// ThroughKafka says that only its producer's idempotence, and no policy, keeps the
+// message from being stored twice.
+func (s *Send) ThroughKafka(idempotent bool) {
 	s.history.mu.Lock()
 	defer s.history.mu.Unlock()
-	s.idempotent = true
+	s.kafka, s.idempotent = true, idempotent
 }
 
 // ConfirmedAt records the offset with which a Produce was answered.
@@ -61,8 +70,8 @@ type Fetch struct {
 	Records                       []Record
 }
 
-// Fetched records an answer. Its offsets must leave no gap, so the partition may
-// have no markers or chunks, and may not be read compacted.
+// Fetched records an answer. Only compaction may leave a gap in its offsets, so the
+// partition may have no markers or chunks.
 func (h *History) Fetched(partition string, f Fetch) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -70,9 +79,12 @@ func (h *History) Fetched(partition string, f Fetch) {
 	h.checkLogStart(p, f.LogStart)
 	for _, r := range f.Records {
 		h.deliveries++
-		if r.Offset > next {
+		switch {
+		case r.Offset > next && p.compacted:
+			h.checkLogStart(p, r.Offset)
+		case r.Offset > next:
 			h.found.add(Lost, "%s: a fetch went from offset %d to %d", p.name, next, r.Offset)
-		} else if r.Offset < next {
+		case r.Offset < next:
 			h.found.add(Reordered, "%s: a fetch gave offset %d after %d", p.name, r.Offset, next-1)
 		}
 		next = r.Offset + 1

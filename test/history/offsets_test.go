@@ -14,7 +14,7 @@ type kafkaPlay struct {
 
 func (p *kafkaPlay) send() *Send {
 	s := p.Send("p", "producer", "key", 20)
-	s.Idempotent()
+	s.ThroughKafka(true)
 	return s
 }
 
@@ -62,6 +62,12 @@ func TestKafkaVerdicts(t *testing.T) {
 			p.Fetched("p", Fetch{HighWatermark: 1})
 			p.read(p.send())
 		}, Altered},
+		"compaction may leave a gap": {func(p *kafkaPlay) {
+			p.Compact("p")
+			p.group.Committing(1, 1)
+			p.fetch(0, 1, 1, p.produce(1))
+		}, ""},
+		"but not ahead of a group": {func(p *kafkaPlay) { p.Compact("p"); p.fetch(0, 1, 1, p.produce(1)) }, Lost},
 		"the protocols disagree on the order": {func(p *kafkaPlay) {
 			a, b := p.produce(0), p.produce(1)
 			p.read(a, b)

@@ -121,6 +121,7 @@ var faults = []eventKind{
 	}},
 	{"clock jump", nil, func(d dice) action {
 		by := pick(d.Rand, time.Second, time.Hour, 400*24*time.Hour) * pick[time.Duration](d.Rand, 1, -1)
+		d.plan.leaps = d.plan.leaps || by.Abs() > time.Hour
 		return d.on(d.brokers(), by.String(), func(_ operator, m *machine) func() {
 			m.clockError.Add(int64(by))
 			return func() { m.clockError.Add(-int64(by)) }

@@ -28,6 +28,7 @@ func newLogger(w io.Writer, level slog.Level) *slog.Logger {
 var alarms = []string{
 	"a subscription lies behind the log",
 	"acknowledgements are lost",
+	"idempotent producers are forgotten",
 	"skipping entries whose loss was accepted",
 	"the compacted ledger is lost",
 	"the end of a ledger is lost",

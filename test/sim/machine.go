@@ -23,6 +23,7 @@ import (
 const (
 	dataDir    = "/data"
 	pulsarPort = 6650
+	kafkaPort  = 9092
 	httpPort   = 8080
 	bookiePort = 3181
 	// restartDelay is how long a supervisor takes to notice an exit.

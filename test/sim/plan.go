@@ -30,6 +30,8 @@ type Plan struct {
 	storms []storm
 	// coldEnd cuts the power of all nodes before the late subscriptions read.
 	coldEnd bool
+	// leaps says that a clock jumps by more than the time for which an idempotent producer is remembered.
+	leaps bool
 }
 
 type nodePlan struct {
@@ -46,6 +48,7 @@ type topicPlan struct {
 	producersEach                   int
 	deduplicated, compacted, delays bool
 	subscriptions                   []subscriptionPlan
+	kafka                           kafkaPlan
 }
 
 type subscriptionPlan struct {
@@ -153,6 +156,7 @@ func (p *Plan) chooseSettings(rng *rand.Rand) {
 	s := config.Default(config.Server)
 	s.AutoCreateTopics, s.AutoCreateSubscriptions = false, false // Nothing that vanishes is made again.
 	s.EnsembleSize, s.WriteQuorum, s.AckQuorum = p.quorums[0].Ensemble, p.quorums[0].Write, p.quorums[0].Ack
+	s.Kafka.Namespace = namespace
 	s.KeepAlive = 10 * time.Second
 	s.LedgerMaxEntries, s.LedgerMinAge = pick(rng, 6, 25, 25, 100, 50_000), 0
 	s.RetentionCheckInterval = 5 * time.Second
@@ -199,6 +203,7 @@ func (p *Plan) newTopic(rng *rand.Rand, name string) topicPlan {
 			name: "late", late: true, reader: p.retainsAll(), consumers: 1, queueSize: 1000, receiptOdds: 1, cumulative: true,
 		})
 	}
+	p.shareWithKafka(&t)
 	return t
 }
 
@@ -285,7 +290,7 @@ func (p *Plan) String() string {
 		for _, s := range t.subscriptions {
 			fmt.Fprintf(&b, " %s (%d %s, seeks %t)", s.name, s.consumers, s.kind, s.seeks)
 		}
-		b.WriteByte('\n')
+		fmt.Fprintln(&b, t.kafka)
 	}
 	for i, s := range p.storms {
 		fmt.Fprintf(&b, "storm %d:\n", i)

@@ -67,12 +67,20 @@ func (o operator) checkProducers() error {
 				return fmt.Errorf("%s of %s lacks receipts", p.name, p.partition)
 			}
 		}
+		for _, p := range t.kafkaProducers {
+			if p.settled.Load() != o.phase.Load() {
+				return fmt.Errorf("%s of %s lacks acknowledgements", p.name, p.partitionName(p.index))
+			}
+		}
 	}
 	return nil
 }
 
 func (o operator) checkBacklogs(evenLate bool) error {
 	for _, t := range o.topics {
+		if err := o.checkGroups(t, evenLate); err != nil {
+			return err
+		}
 		for _, partition := range t.partitionNames() {
 			stats, err := o.inspect(t, partition, slices.Concat(t.lasting[partition], t.removed[partition]))
 			if err != nil {
@@ -245,7 +253,7 @@ func (o operator) checkBookiesSwept() error {
 // idleSeries are 0 on a node that has no client.
 var idleSeries = []string{
 	"geminga_publish_buffer_bytes", "pulsar_ml_cache_used_size", "geminga_journal_queued_bytes", "geminga_bookie_client_queued_bytes",
-	"pulsar_active_connections", "pulsar_broker_producers_count", "pulsar_broker_consumers_count",
+	"pulsar_active_connections", "geminga_kafka_connections", "pulsar_broker_producers_count", "pulsar_broker_consumers_count",
 }
 
 func (o operator) checkBuffers() error {

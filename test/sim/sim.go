@@ -178,6 +178,7 @@ func (o operator) drainAll() bool {
 		crashAll(true)(dice{}).begin(o)()
 	}
 	for _, t := range o.topics {
+		o.startGroups(o.ctx, t, true)
 		for _, partition := range t.partitionNames() {
 			for _, sub := range t.lasting[partition] {
 				if sub.late {

@@ -198,6 +198,8 @@ func (t *tally) add(plan *Plan, v history.Verdict, log []byte, failed bool) {
 	}
 	t.total.Confirmed += v.Confirmed
 	t.total.Deliveries += v.Deliveries
+	t.total.ThroughKafka += v.ThroughKafka
+	t.total.Commits += v.Commits
 	t.total.Doubled += v.Doubled
 	t.total.Lost += v.Lost
 	for kind, count := range plan.Events() {
@@ -217,8 +219,8 @@ func (t *tally) String() string {
 	for _, kind := range slices.Sorted(maps.Keys(t.events)) {
 		kinds, events = append(kinds, fmt.Sprintf("%s %d", kind, t.events[kind])), events+t.events[kind]
 	}
-	return fmt.Sprintf("%d runs, %d failed; %d sends confirmed, %d stored twice, %d lost; %d deliveries; %d events: %s; runs with each effect: %v",
-		t.runs, t.failed, t.total.Confirmed, t.total.Doubled, t.total.Lost, t.total.Deliveries, events, strings.Join(kinds, ", "), t.effects)
+	return fmt.Sprintf("%d runs, %d failed; %d sends confirmed, %d of them through Kafka, %d stored twice, %d lost; %d deliveries; %d commits; %d events: %s; runs with each effect: %v",
+		t.runs, t.failed, t.total.Confirmed, t.total.ThroughKafka, t.total.Doubled, t.total.Lost, t.total.Deliveries, t.total.Commits, events, strings.Join(kinds, ", "), t.effects)
 }
 
 func TestPlanDependsOnlyOnItsSeed(t *testing.T) {

@@ -26,8 +26,9 @@ type topic struct {
 	// The subscriptions that must exist at the end, and those that were deleted, by partition.
 	lasting, removed map[string][]subscriptionPlan
 	// untidy says that a late request may have brought a deleted subscription back.
-	untidy    bool
-	producers []*producer
+	untidy         bool
+	producers      []*producer
+	kafkaProducers []*kafkaProducer
 }
 
 func (t *topic) partitionNames() []string {
@@ -101,9 +102,13 @@ func (o operator) create(ctx context.Context, plan topicPlan) (t *topic, tidy bo
 	if t.compacted {
 		o.insist(http.MethodPost, adminPath(t.name)+"/compactionThreshold", 20_000, 0)
 	}
+	o.foundGroups(ctx, t)
 	for _, partition := range t.partitionNames() {
 		if t.deduplicated {
 			o.history.Deduplicate(partition)
+		}
+		if t.compacted {
+			o.history.Compact(partition)
 		}
 		for _, sub := range t.subscriptions {
 			o.subscribe(ctx, t, partition, sub)
@@ -115,6 +120,7 @@ func (o operator) create(ctx context.Context, plan topicPlan) (t *topic, tidy bo
 			o.clients.Go(func() { p.stayAttached(ctx, p.attachment) })
 		}
 	}
+	o.startKafka(ctx, t)
 	return t, tidy
 }
 

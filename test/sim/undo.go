@@ -42,7 +42,7 @@ func (a *accident) things() []string {
 var undoings = []eventKind{
 	{"delete and restore a topic", nil, func(d dice) action {
 		plan, gone := d.plan.newTopic(d.Rand, "undone"+d.label), d.absence()
-		plan.policy, plan.deduplicated, plan.compacted, plan.producersEach = ledger.Quorums{}, false, false, 1
+		plan.policy, plan.deduplicated, plan.compacted, plan.producersEach = ledger.Quorums{}, false, false, min(plan.producersEach, 1)
 		return action{fmt.Sprint(plan.name, ", gone for ", gone), func(o operator) func() {
 			t, tidy := o.create(o.ctx, plan)
 			return func() { o.befall(&accident{topic: t, tidy: tidy}, t.path(), gone) }
