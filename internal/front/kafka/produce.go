@@ -98,6 +98,9 @@ func (c *conn) produce(r request, req *kmsg.ProduceRequest) kmsg.Response {
 	for i := range req.Topics {
 		parts += len(req.Topics[i].Partitions)
 	}
+	if r.own != nil {
+		c.producing.severalBatches = parts > 1
+	}
 	if c.awaitRoomForReply(len(req.Topics)+parts) != nil {
 		return nil // The connection is ending.
 	}

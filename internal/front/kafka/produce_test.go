@@ -160,6 +160,32 @@ func TestProduceStoresBatchesAsTheyCameInEveryVersion(t *testing.T) {
 	}
 }
 
+func TestLargeRequestsLeaveEarlierBatchesIntact(t *testing.T) {
+	c := fronttest.Start(t, fronttest.Options{Brokers: 1})
+	p, other := newProduced(t, c, "t"), newProduced(t, c, "other")
+	want := map[uint32]bool{}
+	for i, both := range []bool{true, true, false, false, true, false, true} {
+		first, second := recordsOf(kafkabatch.Uncompressed, bytes.Repeat([]byte{byte(i)}, 70<<10)), recordsOf(kafkabatch.Uncompressed, []byte{byte(i)})
+		req := p.request(1, first)
+		if want[first.Checksum()] = true; both {
+			req.Topics, want[second.Checksum()] = append(req.Topics, other.request(1, second).Topics...), true
+		}
+		p.write(9, req)
+	}
+	for i := range int64(7) {
+		p.expectNext(9, i, nil)
+	}
+	for _, b := range storedBatches(c) {
+		if _, _, err := kafkabatch.Check(b); err != nil || !want[b.Checksum()] {
+			t.Errorf("a batch was overwritten: %v", err)
+		}
+		delete(want, b.Checksum())
+	}
+	if len(want) > 0 {
+		t.Errorf("%d batches are missing", len(want))
+	}
+}
+
 func TestProduceRefusesBadBatchesAndStoresNothingOfThem(t *testing.T) {
 	c := fronttest.Start(t, fronttest.Options{Brokers: 1})
 	p, good := newProduced(t, c, "t"), recordsOf(kafkabatch.Uncompressed, []byte("v"))

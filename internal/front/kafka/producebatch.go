@@ -15,8 +15,6 @@ import (
 const (
 	// batchCost is what a batch occupies beyond its bytes, on its way to the disk.
 	batchCost = 512
-	// maxFrameSlack is how much of a frame besides the entry may stay in memory with it.
-	maxFrameSlack = batchCost
 	// A request's batches may decompress to unpackingAllowance, and unpackingRatio times their size more.
 	unpackingAllowance = 256 << 20
 	unpackingRatio     = 64
@@ -44,7 +42,11 @@ func (run *produceRun) admitBatch(part *producePart) error {
 		run.producing.sending.Release(credit)
 		return err
 	}
-	memory := run.memoryFor(batch)
+	memory, kept := run.inPlace(batch)
+	if !kept {
+		var header [entry.HeaderSize]byte
+		memory = bytes.Join([][]byte{header[:], batch}, nil) // It does not clear what it is about to fill.
+	}
 	part.Entry = entry.FromKafka(memory, memory[entry.HeaderSize:], run.arrived.UnixMilli())
 	part.Keyless, part.credit, part.records = summary.Keyless, credit, nil
 	return nil
@@ -91,20 +93,4 @@ func (run *produceRun) take(credit *admission.Credit, n int64) error {
 		return errProduceTimeout
 	}
 	return nil
-}
-
-// memoryFor returns the batch behind room for an entry's header. One that has a large
-// frame to itself stays where it is. Any other is copied, so that no partition keeps
-// another's bytes in memory.
-func (run *produceRun) memoryFor(batch kafkabatch.Batch) []byte {
-	end := len(run.own)
-	if run.flexible {
-		end -= 3 // The empty tags of the partition, the topic and the request.
-	}
-	start := end - len(batch)
-	if len(run.reply.parts) == 1 && start >= entry.HeaderSize && start <= maxFrameSlack && &run.own[start] == &batch[0] {
-		return run.own[start-entry.HeaderSize : end : end]
-	}
-	var header [entry.HeaderSize]byte
-	return bytes.Join([][]byte{header[:], batch}, nil) // It does not clear what it is about to fill.
 }

@@ -39,6 +39,9 @@ type producing struct {
 	requests   uint64
 	unanswered int
 	gathered   []*produceLane // Those with batches that flushProduced is to publish.
+	// severalBatches describes the last large request, and borrowed is the present one's frame if that is reused.
+	severalBatches bool
+	borrowed       *[]byte
 
 	mu      sync.Mutex
 	lanes   map[laneKey]*produceLane
