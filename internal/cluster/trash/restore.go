@@ -270,7 +270,11 @@ func (r *restoration) restoreTopic(ctx context.Context, item Item, as name.Topic
 			return nil
 		}
 	} else {
-		result, err = r.opts.Catalog.RestoreTopic(ctx, catalog.Restore{Entry: item.entries[0], Along: along, Check: r.check}, as)
+		restore := catalog.Restore{Entry: item.entries[0], Along: along, Check: r.check}
+		if !along && !r.check {
+			restore.LastEpoch = func(ctx context.Context, t catalog.Topic) (int32, error) { return r.lastEpoch(ctx, item.entries[0], t) }
+		}
+		result, err = r.opts.Catalog.RestoreTopic(ctx, restore, as)
 	}
 	if err != nil || as.Domain == name.Internal {
 		return err

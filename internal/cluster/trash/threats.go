@@ -30,6 +30,8 @@ func threats(p policy.Policies, hasMessages bool) (texts []string) {
 		add("has a backlog quota: a backlog beyond %d bytes will be evicted", p.Backlog.Bytes)
 	}
 	switch r := p.Retention; {
+	case p.Cleanup.Compact && !p.Cleanup.Expire:
+		add("is compacted: only the last message of each key will be kept")
 	case r.Age == 0 || r.Bytes == 0:
 		add("has no retention: messages that no subscription needs will be removed at the next check")
 	case r.Age > 0:

@@ -27,6 +27,9 @@ type Restore struct {
 	Check bool
 	// Extra is committed with it.
 	Extra meta.Txn
+	// LastEpoch returns the highest epoch that a trashed topic's partitions may have had.
+	// It is needed unless the topic comes back Along.
+	LastEpoch func(context.Context, Topic) (int32, error)
 }
 
 // Restored says how something came back.
@@ -47,7 +50,19 @@ func (c *Catalog) RestoreTopic(ctx context.Context, r Restore, as name.Topic) (r
 		return result, fmt.Errorf("%w: %q; choose another", ErrPartitionName, as)
 	}
 	var h held
-	err := c.updateAfter(ctx, h.reader(c.store, r.Entry), func(v view) (meta.Txn, error) {
+	var lastEpoch int32
+	read := func(ctx context.Context) error {
+		if err := h.reader(c.store, r.Entry)(ctx); err != nil || h.err != nil || r.LastEpoch == nil {
+			return err
+		}
+		t, err := h.topic()
+		if err == nil { // Otherwise the plan says why.
+			lastEpoch, err = r.LastEpoch(ctx, t)
+			return err
+		}
+		return nil
+	}
+	err := c.updateAfter(ctx, read, func(v view) (meta.Txn, error) {
 		found, err := v.resolve(as)
 		switch back := err == nil && found.Topic.ID == h.id; {
 		case back && v.unsure:
@@ -84,6 +99,11 @@ func (c *Catalog) RestoreTopic(ctx context.Context, r Restore, as name.Topic) (r
 			return meta.Txn{}, err
 		}
 		result.GrantsWithheld = h.withholdGrants(t.Name.Namespace.Tenant, ns.TenantID, as.Namespace.Tenant)
+		// Another name may lie in a bundle with a lower epoch. A namespace that comes
+		// back gives all its bundles new ones.
+		if !r.Along && (t.NamespaceID != ns.ID || t.Name != as) {
+			t.EpochBase = max(t.EpochBase, lastEpoch)
+		}
 		t.NamespaceID, t.Name = ns.ID, as
 		t.Restored = time.UnixMilli(max(now().UnixMilli(), t.restoredMs()+1))
 		nameKey := topicNameKey(ns.ID, as)
