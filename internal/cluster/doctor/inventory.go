@@ -7,11 +7,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
+	"math"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"geminga/internal/base/audit"
+	"geminga/internal/base/name"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/policy"
 	"geminga/internal/topics/trashed"
@@ -208,7 +210,7 @@ func (w *world) keptForEver() map[string]bool {
 	local, global := map[catalog.ID]*policy.Overrides{}, map[catalog.ID]*policy.Overrides{}
 	for _, s := range w.catalog.Settings {
 		switch {
-		case s.Policies.GetRetention() == nil:
+		case s.Policies == nil:
 		case s.Global:
 			global[s.Holder] = s.Policies
 		default:
@@ -216,8 +218,13 @@ func (w *world) keptForEver() map[string]bool {
 		}
 	}
 	kept := map[string]bool{}
+	// The brokers' settings may have any limits.
+	unknown := policy.Policies{Retention: policy.Retention{Age: math.MaxInt64, Bytes: math.MaxInt64}}
 	for id, o := range w.catalog.Objects {
-		if r := (policy.Policies{}).With(cmp.Or(local[id], global[id], local[o.Parent])).Retention; r.Age < 0 && r.Bytes < 0 {
+		if t, _ := o.Value.(catalog.Topic); t.Name.Domain == name.Internal { // Its policies are fixed.
+			continue
+		}
+		if r := unknown.With(local[o.Parent], global[id], local[id]).Retention; r.Age < 0 && r.Bytes < 0 {
 			kept[id.String()] = true
 		}
 	}

@@ -92,6 +92,7 @@ func exampleOf(d policy.Description) string {
 		"AutoTopicCreation":          `{"allowAutoTopicCreation":true,"topicType":"partitioned","defaultNumPartitions":3}`,
 		"AutoSubscriptionCreation":   `{"allowAutoSubscriptionCreation":false}`,
 		"Offload":                    `{"managedLedgerOffloadDriver":"aws-s3","managedLedgerOffloadThresholdInBytes":0}`,
+		"KafkaConfigs":               `{"kafkaDefaults":true,"retention.ms":-1,"cleanup.policy":"compact"}`,
 		"Properties":                 `{"owner":""}`,
 		"subscription_types":         `["Key_Shared","Failover"]`,
 		"replication_clusters":       `["test"]`,
