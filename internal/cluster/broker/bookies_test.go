@@ -34,6 +34,7 @@ type fakeBookie struct {
 	addErr    error // Follows an add that has been stored.
 	// lag is how long it takes to confirm an add that it has stored.
 	lag, lists atomic.Int64
+	reads      atomic.Int64
 }
 
 func (b *bookies) add(n int) (added []*fakeBookie) {
@@ -69,6 +70,11 @@ func (f *fakeBookie) Add(req bookiewire.Add, done func(error)) {
 			done(cmp.Or(err, addErr))
 		}
 	})
+}
+
+func (f *fakeBookie) Read(ctx context.Context, req bookiewire.Read) ([]bookiewire.Entry, error) {
+	f.reads.Add(1)
+	return f.Bookie.Read(ctx, req)
 }
 
 func (f *fakeBookie) List(ctx context.Context, req bookiewire.List) (bookiewire.Holding, error) {

@@ -113,6 +113,10 @@ func (s *Stream) loadSegment(ctx context.Context, l *listing) (err error) {
 // Reconcile ends the load. Saved state names entries below reach, by ordinals
 // that no other entry may take, or it would pass for acknowledged.
 func (s *Stream) Reconcile(ctx context.Context, reach int64) error {
+	// So does the floor, or new messages would pass for deleted.
+	if reach = max(reach, s.Floor().Ordinal); s.Floor().Index > s.end.index {
+		reach = max(reach, s.Floor().Ordinal+1)
+	}
 	if err := s.standInForLost(ctx, reach); err != nil {
 		return err
 	}

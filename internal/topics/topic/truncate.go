@@ -83,11 +83,7 @@ func (t *Topic) stepTruncation() {
 }
 
 // durableHold is what even a removal on request waits for: the state that a load needs.
-func (t *Topic) durableHold(floor int64) int64 {
-	hold := t.clientsHold(floor)
-	hold = t.replayHold(hold)
-	return hold
-}
+func (t *Topic) durableHold(floor int64) int64 { return t.replayHold(t.clientsHold(floor)) }
 
 func (t *Topic) advanceAll(tr *truncation) {
 	for sub := range t.cursors {

@@ -66,9 +66,7 @@ func (t *Topic) trim(now time.Time) {
 	if t.truncation != nil {
 		t.stepTruncation()
 	} else if oldest, closed := t.stream.Oldest(); closed && t.mayTrim() {
-		hold := t.hold(oldest)
-		hold = t.replayHold(hold)
-		if hold >= oldest {
+		if hold := t.replayHold(t.hold(oldest)); hold >= oldest {
 			t.trimBelow(hold, now)
 		}
 	}
