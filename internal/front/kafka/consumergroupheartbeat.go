@@ -45,10 +45,9 @@ func (c *conn) beatAsConsumer(r request, req *kmsg.ConsumerGroupHeartbeatRequest
 	if refused := beat.Check(); refused.Code != membership.OK {
 		return refused, nil
 	}
-	joins := beat.Epoch == membership.EpochJoin
-	var known membership.Subscription
+	var known membership.Resolved
 	if beat.Epoch > 0 {
-		known, err = readGroup(ctx, c, req.Group, func(g *membership.Group) membership.Subscription { return g.Subscription(req.MemberID) })
+		known, err = readGroup(ctx, c, req.Group, func(g *membership.Group) membership.Resolved { return g.Subscription(req.MemberID) })
 		if err != nil && !errors.Is(err, group.ErrNotFound) {
 			return none, err
 		}
@@ -59,12 +58,14 @@ func (c *conn) beatAsConsumer(r request, req *kmsg.ConsumerGroupHeartbeatRequest
 	if !beat.RegexSent {
 		beat.Subscription.Regex = known.Regex
 	}
+	grows := false
 	if beat.Epoch >= 0 {
-		if beat.Topics, err = c.resolveSubscription(ctx, beat.Subscription, known); err != nil {
+		if beat.Topics, err = c.resolveSubscription(ctx, beat.Subscription, known.Subscription); err != nil {
 			return none, err
 		}
+		grows = beat.Epoch == membership.EpochJoin || membership.Resolved{Subscription: beat.Subscription, Topics: beat.Topics}.Bytes() > known.Bytes()
 	}
-	return askGroup(c, r, req.Group, joins, func(now time.Time, g *membership.Group, reply func(membership.ConsumerReply)) {
+	return askGroup(c, r, req.Group, grows, func(now time.Time, g *membership.Group, reply func(membership.ConsumerReply)) {
 		g.ConsumerHeartbeat(now, beat, reply)
 	})
 }

@@ -41,6 +41,10 @@ func (c *conn) resolveSubscription(ctx context.Context, s, known membership.Subs
 		return nil, err
 	}
 	topics, renamed := slices.Clone(matched), !slices.Equal(s.Names, known.Names)
+	seen := make(map[membership.TopicID]bool, len(matched))
+	for _, t := range matched {
+		seen[t.ID] = true
+	}
 	for _, name := range s.Names {
 		t, err := finder.cached(name, [16]byte{})
 		if err != nil && renamed && !finder.asked && finder.catchUp(ctx) {
@@ -48,7 +52,9 @@ func (c *conn) resolveSubscription(ctx context.Context, s, known membership.Subs
 		}
 		switch {
 		case err == nil:
-			topics = append(topics, subscribedTopic(t))
+			if !seen[t.ID] {
+				topics = append(topics, subscribedTopic(t))
+			}
 		case errors.Is(err, kerr.TopicAuthorizationFailed):
 			if renamed && finder.current {
 				return nil, err

@@ -15,11 +15,12 @@ var errNoSuchMember = refusal{kerr.UnknownMemberID, "the group does not exist, o
 
 // askGroup runs an event on a group, and waits for the group to answer, which for a
 // join or sync lasts as long as the rebalance. The caller has judged the client.
-func askGroup[R any](c *conn, r request, id string, create bool, event func(now time.Time, g *membership.Group, reply func(R))) (none R, _ error) {
+// An event that may make the group, or make it larger, is refused by a full coordinator.
+func askGroup[R any](c *conn, r request, id string, grows bool, event func(now time.Time, g *membership.Group, reply func(R))) (none R, _ error) {
 	ctx, cancel := r.bounded()
 	defer cancel()
 	replies, found := make(chan R, 1), false
-	stopped, err := c.server.opts.Broker.Groups().Run(ctx, c.namespace, id, create, func(now time.Time, g *membership.Group) {
+	stopped, err := c.server.opts.Broker.Groups().Run(ctx, c.namespace, id, grows, func(now time.Time, g *membership.Group) {
 		if found = g != nil; found {
 			event(now, g, func(reply R) { replies <- reply })
 		}

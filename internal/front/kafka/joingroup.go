@@ -22,7 +22,7 @@ func (c *conn) joinGroup(r request, req *kmsg.JoinGroupRequest) kmsg.Response {
 	var reply membership.JoinReply
 	err := c.mayUseGroup(r.ctx, req.Group)
 	if err == nil {
-		reply, err = askGroup(c, r, req.Group, req.MemberID == "", func(now time.Time, g *membership.Group, reply func(membership.JoinReply)) {
+		reply, err = askGroup(c, r, req.Group, true, func(now time.Time, g *membership.Group, reply func(membership.JoinReply)) {
 			g.Join(now, join, reply)
 		})
 	}

@@ -20,7 +20,7 @@ func (c *conn) syncGroup(r request, req *kmsg.SyncGroupRequest) kmsg.Response {
 	for _, a := range req.GroupAssignment {
 		sync.Assignments[a.MemberID] = a.MemberAssignment
 	}
-	reply, err := askGroup(c, r, req.Group, false, func(now time.Time, g *membership.Group, reply func(membership.SyncReply)) {
+	reply, err := askGroup(c, r, req.Group, len(sync.Assignments) > 0, func(now time.Time, g *membership.Group, reply func(membership.SyncReply)) {
 		g.Sync(now, sync, reply)
 	})
 	if resp.ErrorCode = groupOutcome(reply.Code, err); resp.ErrorCode == 0 {

@@ -60,12 +60,27 @@ func newViewKey(role string, s Subscription) viewKey {
 
 func (v *view) bytes() int { return subscriptionBytes(v.Subscription, v.topics) }
 
-// Subscription returns what a member last subscribed to. It must not be changed.
-func (g *Group) Subscription(memberID string) Subscription {
-	if m := g.members[memberID]; m != nil && m.view != nil {
-		return m.view.Subscription
+// Resolved is a subscription, with the topics that it comes to.
+type Resolved struct {
+	Subscription
+	Topics []Topic
+}
+
+// Bytes is about how much memory a group needs for it.
+func (r Resolved) Bytes() int {
+	n := subscriptionBytes(r.Subscription, r.Topics)
+	for _, t := range r.Topics {
+		n += int(t.Partitions) * partitionOverhead
 	}
-	return Subscription{}
+	return n
+}
+
+// Subscription returns what a member last subscribed to. It must not be changed.
+func (g *Group) Subscription(memberID string) Resolved {
+	if m := g.members[memberID]; m != nil && m.view != nil {
+		return Resolved{m.view.Subscription, m.view.topics}
+	}
+	return Resolved{}
 }
 
 // findView returns the view of a subscription, or a new one that the group does not list yet. M may be nil.
