@@ -227,6 +227,10 @@ var contents = []content{{
 		s.holds(plain, "ab")
 	},
 }, {
+	name: "kafka", since: 3, write: writeKafka, check: checkKafka,
+}, {
+	name: "kafka-journal", since: 3, journalOnly: true, write: writeKafka, check: checkKafka,
+}, {
 	// This also keeps the trash from expiring, however old the fixture is.
 	name: "frozen", since: 2, journalOnly: true,
 	write: func(s server) { s.do(http.MethodPost, settingsPath+"automaticDeletionFrozen/true", "") },

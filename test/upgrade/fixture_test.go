@@ -27,6 +27,8 @@ const fixtures = 2
 
 var write = flag.Int("write", 0, "the number of the fixture to write")
 
+var usual = append(harness.Set("journalMaxSizeMB", "1"), harness.Set("kafkaNamespace", namespace)...)
+
 func archiveOf(number int) string { return fmt.Sprintf("testdata/%d.tar.gz", number) }
 
 func TestWriteFixture(t *testing.T) {
@@ -36,7 +38,7 @@ func TestWriteFixture(t *testing.T) {
 	if _, err := os.Stat(archiveOf(*write)); err == nil {
 		t.Fatalf("%s exists, and must stay as it is", archiveOf(*write))
 	}
-	s := attach(t, harness.Start(t, harness.Set("journalMaxSizeMB", "1"), harness.Set("flushInterval", "3600000")))
+	s := attach(t, harness.Start(t, usual, harness.Set("flushInterval", "3600000")))
 	for _, journalOnly := range []bool{false, true} {
 		s.client.Close()
 		s.Restart(t) // It moves what the journal has to the entry logs.
@@ -63,8 +65,8 @@ func TestEveryFixtureOpens(t *testing.T) {
 				}
 			}
 			s.Run(t, "doctor").Succeeds()
-			if number == 1 {
-				t.Run("is upgraded when told", func(t *testing.T) { finishUpgrade(s.at(t, "new")) })
+			if finish := map[int]func(server){1: finishUpgrade, 2: finishKafkaUpgrade}[number]; finish != nil {
+				t.Run("is upgraded when told", func(t *testing.T) { finish(s.at(t, "new")) })
 			}
 		})
 	}
@@ -90,7 +92,7 @@ func open(t *testing.T, number int, options ...harness.Option) server {
 	if err := unpack(archiveOf(number), dir); err != nil {
 		t.Fatal(err)
 	}
-	return attach(t, harness.Start(t, append(options, harness.Args("--data-dir", dir), harness.Set("journalMaxSizeMB", "1"))...))
+	return attach(t, harness.Start(t, append(options, harness.Args("--data-dir", dir), usual)...))
 }
 
 func attach(t *testing.T, s *harness.Server) server {

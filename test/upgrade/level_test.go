@@ -49,10 +49,10 @@ func finishUpgrade(s server) {
 	s.do(http.MethodPost, first.path+"/persistence", fmt.Sprintf(persistence, 1))
 	s.do(http.MethodDelete, first.path+"?force=true", "")
 	s.equal(savedKinds(s), "KIND_CURSOR")
-	s.has(s.Run(s.t, "upgrade", "status").Succeeds(), "format level is 1 of 2")
+	s.has(s.Run(s.t, "upgrade", "status").Succeeds(), "format level is 1 of 3")
 	s.has(s.Run(s.t, "doctor").Succeeds(), "WARNING [upgrade]", "deletions are final")
 
-	s.has(s.Run(s.t, "upgrade", "finish").Succeeds(), "format level is 2, the newest")
+	s.has(s.Run(s.t, "upgrade", "finish").Succeeds(), "format level is 3, the newest")
 	for _, r := range requests {
 		s.do(r[0], r[1], r[2])
 	}

@@ -19,6 +19,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"geminga/internal/base/config"
 	"geminga/internal/base/fuzztest"
 	"geminga/internal/base/memnet"
 	"geminga/internal/base/meta/memstore"
@@ -27,6 +28,7 @@ import (
 	"geminga/internal/cluster/broker"
 	"geminga/internal/cluster/directory"
 	"geminga/internal/front/admin"
+	"geminga/internal/front/kafka"
 	"geminga/internal/front/pulsar"
 	"geminga/internal/storage/ledger"
 	"geminga/internal/storage/ledger/ledgertest"
@@ -36,11 +38,12 @@ import (
 	"geminga/test/harness"
 )
 
-// lone is one broker with both fronts, inside a bubble. Its network is empty,
+// lone is one broker with its fronts, inside a bubble. Its network is empty,
 // so no input can make it reach an address.
 type lone struct {
 	*testing.T
 	binary *pulsar.Server
+	kafka  *kafka.Server
 	rest   *admin.Server
 }
 
@@ -53,7 +56,7 @@ func (l lone) must(err error) {
 
 func startLone(t *testing.T) lone {
 	l, store, log, nowhere := lone{T: t}, memstore.New(), slog.New(slog.DiscardHandler), new(memnet.Network).Dial
-	address := directory.Address{Name: "n", ServiceURL: "pulsar://n:1", WebURL: "http://n:2"}
+	address := directory.Address{Name: "n", ServiceURL: "pulsar://n:1", WebURL: "http://n:2", Kafka: map[string]string{config.KafkaPlain: "n:3"}}
 	names := catalog.New(store, catalog.Options{})
 	t.Cleanup(names.Close)
 	l.must(names.Bootstrap(t.Context(), Name))
@@ -74,6 +77,10 @@ func startLone(t *testing.T) lone {
 		Broker: b, Catalog: names, Schemas: schemas, Logger: log, Cluster: Name, Dial: nowhere,
 		KeepAlive: time.Minute, MaxMessageSize: 1 << 20, PublishBufferBytes: 16 << 20,
 	})
+	l.kafka = kafka.NewServer(kafka.Options{
+		Broker: b, Catalog: names, Schemas: schemas, Limits: l.binary.Limits(), Logger: log,
+		Name: address.Name, ClusterID: Name, Patience: time.Minute, MaxMessageSize: 1 << 20,
+	})
 	l.rest = admin.New(admin.Options{
 		Broker: b, Catalog: names, Schemas: schemas, Logger: log, Cluster: Name, Dial: nowhere,
 		ServiceURL: address.ServiceURL, WebURL: address.WebURL, DefaultBundles: 4, Health: func(context.Context) error { return nil },
@@ -83,6 +90,7 @@ func startLone(t *testing.T) lone {
 			t.Error(err)
 		}
 		l.binary.Close()
+		l.kafka.Close()
 	})
 	l.must(b.Join(t.Context()))
 	return l
