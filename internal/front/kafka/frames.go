@@ -120,7 +120,13 @@ func (r *frameReader) readLarge(size int) error {
 	if err := credit.Take(c.ctx, int64(size)); err != nil {
 		return err
 	}
-	own := make([]byte, entry.HeaderSize+size)
+	var own []byte
+	if kmsg.Key(binary.BigEndian.Uint16(r.unread[sizeBytes:])) == kmsg.Produce {
+		own = c.producing.frameMemory(entry.HeaderSize + size)
+		defer c.producing.returnFrame()
+	} else {
+		own = make([]byte, entry.HeaderSize+size)
+	}
 	frame := own[entry.HeaderSize:]
 	got, lastHeard := copy(frame, r.unread[sizeBytes:]), time.Now()
 	r.unread, r.deadline = nil, time.Time{}
