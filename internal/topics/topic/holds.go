@@ -20,9 +20,10 @@ const leastGroupsPause, mostGroupsPause = time.Second, 30 * time.Second
 
 // groupHolds is the state of the questions to the groups' coordinators.
 type groupHolds struct {
-	asking   bool
-	pause    time.Duration
-	askAfter time.Time
+	// unanswered says that the last question failed.
+	asking, unanswered bool
+	pause              time.Duration
+	askAfter           time.Time
 	// floor is the lowest index that the groups need, while answered is set.
 	floor    int64
 	answered bool
@@ -57,8 +58,10 @@ func (t *Topic) askGroups() {
 		if g.asking = false; !t.serving() || t.host.Policies.GroupHold != under {
 			return
 		}
-		if err != nil {
-			t.host.Log.Debug("keeping messages, since consumer groups may need them", "cause", err)
+		if err != nil && !g.unanswered {
+			t.host.Log.Warn("keeping messages until the coordinators of consumer groups answer", "cause", err)
+		}
+		if g.unanswered = err != nil; g.unanswered {
 			floor = 0
 		}
 		now, first := time.Now(), t.stream.First()
