@@ -11,6 +11,7 @@ import (
 	"geminga/internal/base/entry/entrytest"
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/base/wire/kafkabatch"
+	"geminga/internal/cluster/doctor"
 	"geminga/internal/storage/ledger/ledgertest"
 	"geminga/internal/topics/partition"
 	"geminga/internal/topics/policy"
@@ -97,6 +98,33 @@ func TestRepeatedBatchesKeepTheirOffsetsWhateverBefallsThePartition(t *testing.T
 			p.Detach()
 			befall()
 		}
+	})
+}
+
+func TestSequencesGoToTheTrashWithTheirPartitionAndComeBack(t *testing.T) {
+	runUndo(t, func(t *testing.T, r *undoRig) {
+		r.start()
+		r.createPartitioned(2, "s")
+		expectKnown := func(want int) {
+			t.Helper()
+			known, err := r.topic().IdempotentProducers()
+			report, checkErr := r.Doctor().Check(t.Context(), doctor.Options{})
+			if err := errors.Join(err, checkErr); err != nil || len(known) != want || want > 0 && report.Damage > 0 {
+				t.Fatalf("%d producers are known, want %d; doctor found %+v: %v", len(known), want, report.Findings, err)
+			}
+		}
+		const producers = 300 // Too many to fold.
+		p := r.batchProducer(true)
+		for id := range int64(producers) {
+			p.send(id, 0, 1)
+		}
+		r.expectBatches(p, 0, producers)
+		expectKnown(producers)
+		r.must(r.DeleteTopic(t.Context(), r.name, true))
+		expectKnown(0)
+		r.must(r.RestorePartition(t.Context(), r.onlyPart(), false))
+		expectKnown(producers)
+		r.expectEachLedgerListedOnce()
 	})
 }
 
