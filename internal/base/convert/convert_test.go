@@ -2,6 +2,7 @@ package convert_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -16,6 +17,7 @@ import (
 	"geminga/internal/base/convert"
 	"geminga/internal/base/entry"
 	"geminga/internal/base/entry/entrytest"
+	"geminga/internal/base/fuzztest"
 	"geminga/internal/base/wire/kafkabatch"
 	"geminga/internal/base/wire/pulsarbatch"
 	"geminga/internal/base/wire/pulsarwire"
@@ -183,6 +185,29 @@ func TestMessagesCrossToKafka(t *testing.T) {
 			}
 		}
 	}
+}
+
+// Java's client compresses even nothing, here into one LZ4 token.
+func TestACompressedTombstoneCrosses(t *testing.T) {
+	for codec, payload := range map[pb.CompressionType]string{pb.CompressionType_LZ4: "\x00", pb.CompressionType_ZSTD: "\x28\xb5\x2f\xfd\x20\x00\x01\x00\x00"} {
+		e := entrytest.New(payload, &pb.MessageMetadata{Compression: &codec, UncompressedSize: new(uint32(0)), PartitionKey: new("k"), NullValue: new(true)})
+		b, obstacle := convert.ToKafka(stamped(e), 0)
+		if got := listed(t, b, true); !slices.Equal(got, []string{`100@1 "k"=null`}) {
+			t.Errorf("with %v: got %q and %v", codec, got, obstacle)
+		}
+	}
+}
+
+func TestAMessageOfCountlessPropertiesIsNotOpened(t *testing.T) {
+	const property, payloadSize = "\x0a\x04\x0a\x00\x12\x00", "\x18\x00"
+	single := strings.Repeat(property, 1<<20) + payloadSize
+	plain := append(binary.BigEndian.AppendUint32(nil, uint32(len(single))), single...)
+	e := joined(t, &pb.MessageMetadata{Compression: pb.CompressionType_LZ4.Enum(), NumMessagesInBatch: new(int32(1))}, plain)
+	fuzztest.AllocatesAtMost(t, 2*len(plain), func() {
+		if _, obstacle := convert.ToKafka(e, 0); obstacle == nil || obstacle.Reason != convert.Undecodable {
+			t.Errorf("got %v", obstacle)
+		}
+	})
 }
 
 func TestWhatCannotCrossIsNamedAndSpanned(t *testing.T) {

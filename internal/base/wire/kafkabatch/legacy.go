@@ -125,7 +125,7 @@ func cutLegacy(set []byte) (m legacyMessage, rest []byte, _ error) {
 		return m, nil, fmt.Errorf("%w: a message does not match its checksum", ErrCorrupt)
 	}
 	m.magic, m.codec, m.Timestamp = set[atMagic], Codec(set[atLegacyAttributes]&codecBits), None
-	r := reader{rest: set[atFields:end]}
+	r := reader{data: set[atFields:end]}
 	if m.magic == 1 {
 		if set[atLegacyAttributes]&logAppendTimeBit != 0 {
 			return m, nil, errLogAppendTime
@@ -134,7 +134,7 @@ func cutLegacy(set []byte) (m legacyMessage, rest []byte, _ error) {
 	}
 	m.Key = r.take(int(int32(r.fixed(4))))
 	m.Value = r.take(int(int32(r.fixed(4))))
-	if r.failed || len(r.rest) > 0 {
+	if r.failed || len(r.rest()) > 0 {
 		return m, nil, fmt.Errorf("%w: the lengths in a message do not add up", ErrInvalid)
 	}
 	return m, set[end:], nil

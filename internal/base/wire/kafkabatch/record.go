@@ -28,7 +28,7 @@ func (h Headers) Len() int { return h.count }
 // All yields each name with its value.
 func (h Headers) All() iter.Seq2[[]byte, []byte] {
 	return func(yield func(name, value []byte) bool) {
-		r := reader{rest: h.encoded}
+		r := reader{data: h.encoded}
 		for range h.count {
 			if !yield(r.bytes(), r.bytes()) {
 				return
@@ -63,7 +63,7 @@ func (b Batch) walk(visit func(Record) error) (plainBytes int, err error) {
 			return len(plain), err
 		}
 	}
-	records, baseTimestamp, before := reader{rest: plain}, b.int64(atBaseTimestamp), -1
+	records, baseTimestamp, before := reader{data: plain}, b.int64(atBaseTimestamp), -1
 	for i := range b.Count() {
 		var record Record
 		if !record.decode(records.bytes(), baseTimestamp) {
@@ -77,8 +77,8 @@ func (b Batch) walk(visit func(Record) error) (plainBytes int, err error) {
 			return len(plain), err
 		}
 	}
-	if len(records.rest) > 0 {
-		return len(plain), fmt.Errorf("%w: %d bytes follow the %d records that it claims", ErrInvalid, len(records.rest), b.Count())
+	if len(records.rest()) > 0 {
+		return len(plain), fmt.Errorf("%w: %d bytes follow the %d records that it claims", ErrInvalid, len(records.rest()), b.Count())
 	}
 	return len(plain), nil
 }
@@ -88,20 +88,20 @@ func (rec *Record) decode(body []byte, baseTimestamp int64) bool {
 	if len(body) == 0 {
 		return false
 	}
-	r := reader{rest: body[1:]} // Its attributes are unused.
+	r := reader{data: body[1:]} // Its attributes are unused.
 	rec.Timestamp = baseTimestamp + r.varlong()
 	rec.OffsetDelta = r.varint()
 	rec.Key = r.bytes()
 	rec.Value = r.bytes()
 	rec.Headers.count = r.varint()
-	rec.Headers.encoded = r.rest
+	rec.Headers.encoded = r.rest()
 	for i := 0; i < rec.Headers.count && !r.failed; i++ {
 		if r.bytes() == nil {
 			return false
 		}
 		r.bytes()
 	}
-	return !r.failed && rec.Headers.count >= 0 && len(r.rest) == 0
+	return !r.failed && rec.Headers.count >= 0 && len(r.rest()) == 0
 }
 
 func (rec *Record) append(dst []byte, baseTimestamp int64) []byte {
@@ -127,46 +127,55 @@ func appendBytes(dst, b []byte) []byte {
 	return append(binary.AppendVarint(dst, int64(len(b))), b...)
 }
 
-// reader yields zeros once it has failed.
+// reader yields zeros once it has failed. It moves an index, since storing a slice
+// through a pointer costs a write barrier.
 type reader struct {
-	rest   []byte
+	data   []byte
+	at     int
 	failed bool
 }
 
-func (r *reader) fail() { r.rest, r.failed = nil, true }
+func (r *reader) rest() []byte { return r.data[r.at:] }
 
-func (r *reader) varlong() int64 {
-	n, size := binary.Varint(r.rest)
-	if size <= 0 {
+func (r *reader) fail() { r.at, r.failed = len(r.data), true }
+
+// number reads a varint of at most so many bytes.
+func (r *reader) number(most int) int64 {
+	if at := r.at; at+1 < len(r.data) { // Nearly all have one byte or two.
+		n := int64(r.data[at])
+		if n < 0x80 {
+			r.at++
+			return n>>1 ^ -(n & 1)
+		}
+		if high := int64(r.data[at+1]); high < 0x80 {
+			r.at, n = at+2, n&0x7f|high<<7
+			return n>>1 ^ -(n & 1)
+		}
+	}
+	n, size := binary.Varint(r.rest())
+	if size <= 0 || size > most || most == binary.MaxVarintLen32 && n != int64(int32(n)) {
 		r.fail()
 		return 0
 	}
-	r.rest = r.rest[size:]
+	r.at += size
 	return n
 }
 
+func (r *reader) varlong() int64 { return r.number(binary.MaxVarintLen64) }
+
 // varint refuses a longer form than clients would read.
-func (r *reader) varint() int {
-	n, size := binary.Varint(r.rest)
-	if size <= 0 || size > binary.MaxVarintLen32 || n != int64(int32(n)) {
-		r.fail()
-		return 0
-	}
-	r.rest = r.rest[size:]
-	return int(n)
-}
+func (r *reader) varint() int { return int(r.number(binary.MaxVarintLen32)) }
 
 func (r *reader) bytes() []byte { return r.take(r.varint()) }
 
 // take returns nil for a size of -1.
 func (r *reader) take(size int) []byte {
-	if size < -1 || size > len(r.rest) {
+	if size < -1 || size > len(r.data)-r.at {
 		r.fail()
 	}
 	if r.failed || size == -1 {
 		return nil
 	}
-	b := r.rest[:size:size]
-	r.rest = r.rest[size:]
-	return b
+	r.at += size
+	return r.data[r.at-size : r.at : r.at]
 }

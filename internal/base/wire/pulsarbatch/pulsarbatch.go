@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
@@ -14,6 +15,9 @@ import (
 
 // MaxPayloadBytes limits a batch once it is decompressed.
 const MaxPayloadBytes = 64 << 20
+
+// maxFields limits the metadata of a message in a batch. Decoded, a property takes many times its bytes.
+const maxFields = 1 << 17
 
 // ErrOpaque means that a batch is encrypted, malformed or over the limit.
 var ErrOpaque = errors.New("the batch cannot be opened")
@@ -48,6 +52,9 @@ func Each(metadata *pb.MessageMetadata, payload []byte, visit func(Message)) (er
 		return fmt.Errorf("%w: %w", ErrOpaque, err)
 	}
 	for range metadata.GetNumMessagesInBatch() {
+		if overcrowded(payload) {
+			return fmt.Errorf("%w: a message has over %d properties", ErrOpaque, maxFields)
+		}
 		single := &pb.SingleMessageMetadata{}
 		if payload, err = cutSized(payload, single); err != nil {
 			return err
@@ -60,6 +67,22 @@ func Each(metadata *pb.MessageMetadata, payload []byte, visit func(Message)) (er
 		payload = payload[size:]
 	}
 	return nil
+}
+
+// overcrowded reports whether the sized metadata that opens b has too many fields.
+func overcrowded(b []byte) bool {
+	if len(b) < 4 || binary.BigEndian.Uint32(b) <= 2*maxFields {
+		return false
+	}
+	b = b[4:min(4+int64(binary.BigEndian.Uint32(b)), int64(len(b)))]
+	for range maxFields {
+		_, _, size := protowire.ConsumeField(b)
+		if size < 0 {
+			return false
+		}
+		b = b[size:]
+	}
+	return len(b) > 0
 }
 
 // Pack returns what the checksum covers of a batch with these messages, compressed
