@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -74,7 +75,8 @@ func (c *conn) describeGroups(r request, req *kmsg.DescribeGroupsRequest) kmsg.R
 
 // inClassicForm lets tools that predate the consumer protocol show its members, and their lag.
 func (c *conn) inClassicForm(m membership.MemberDescription, topics map[membership.TopicID]membership.Topic) (metadata, assignment []byte) {
-	subscribed, assigned := kmsg.ConsumerMemberMetadata{Topics: m.Subscription.Names}, kmsg.ConsumerMemberAssignment{}
+	subscribed := kmsg.ConsumerMemberMetadata{Topics: slices.DeleteFunc(slices.Clone(m.Subscription.Names), c.hidesTopic)}
+	var assigned kmsg.ConsumerMemberAssignment
 	for _, t := range namedPartitions(m.Assigned, topics) {
 		if !c.hidesTopic(t.Topic) {
 			assigned.Topics = append(assigned.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: t.Topic, Partitions: t.Partitions})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
 
 	"github.com/golang-jwt/jwt/v5"
@@ -90,6 +91,10 @@ func TestAGroupTakesTheRightsOfASubscription(t *testing.T) {
 	expect("a group on a hidden topic", subscribe(wide, "hidden", nil, "secret").ErrorCode, nil)
 	described := askAt[*kmsg.ConsumerGroupDescribeResponse](narrow, 1, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{"hidden"}})
 	expect("describing it", described.Groups[0].ErrorCode, kerr.TopicAuthorizationFailed)
+	older := askAt[*kmsg.DescribeGroupsResponse](narrow, 5, &kmsg.DescribeGroupsRequest{Groups: []string{"hidden"}}).Groups[0].Members[0]
+	if shown := string(older.ProtocolMetadata) + string(older.MemberAssignment); strings.Contains(shown, "secret") {
+		t.Errorf("the older request shows %q", shown)
+	}
 	commit := &kmsg.OffsetCommitRequest{Group: "hidden", MemberID: "m", Generation: 1, Topics: []kmsg.OffsetCommitRequestTopic{
 		{Topic: secret.Name.Local, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{}}},
 	}}
