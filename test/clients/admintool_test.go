@@ -15,7 +15,7 @@ import (
 // maxLine has room for the commands that print all their JSON on one line.
 const maxLine = 16 << 20
 
-// adminTool is a running AdminDriver.
+// adminTool is a running AdminDriver or KafkaDriver.
 type adminTool struct {
 	*testing.T
 	in  io.Writer
@@ -51,7 +51,7 @@ func (a adminTool) try(command string) (output string, ok bool) {
 		}
 		lines = append(lines, a.out.Text())
 	}
-	a.Fatalf("pulsar-admin ended at %q:\n%s", command, strings.Join(lines, "\n"))
+	a.Fatalf("the driver ended at %q:\n%s", command, strings.Join(lines, "\n"))
 	return "", false
 }
 
@@ -59,7 +59,7 @@ func (a adminTool) run(command string) string {
 	a.Helper()
 	output, ok := a.try(command)
 	if !ok {
-		a.Fatalf("pulsar-admin %s:\n%s", command, output)
+		a.Fatalf("%s:\n%s", command, output)
 	}
 	return output
 }
@@ -70,7 +70,7 @@ func (a adminTool) shows(command string, texts ...string) {
 	output := a.run(command)
 	for _, text := range texts {
 		if !strings.Contains(output, text) {
-			a.Fatalf("pulsar-admin %s does not show %q:\n%s", command, text, output)
+			a.Fatalf("%s does not show %q:\n%s", command, text, output)
 		}
 	}
 }
@@ -78,6 +78,6 @@ func (a adminTool) shows(command string, texts ...string) {
 func (a adminTool) refuses(command, reason string) {
 	a.Helper()
 	if output, ok := a.try(command); ok || !strings.Contains(output, reason) {
-		a.Fatalf("pulsar-admin %s should fail with %q:\n%s", command, reason, output)
+		a.Fatalf("%s should fail with %q:\n%s", command, reason, output)
 	}
 }

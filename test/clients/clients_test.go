@@ -1,13 +1,14 @@
 //go:build clients
 
 // Package clients checks the server with Pulsar's stock Java and Python clients,
-// and with pulsar-admin and pulsar-perf:
+// pulsar-admin and pulsar-perf, and with kcat and Kafka's Java clients and tools:
 //
 //	go test -tags clients ./test/clients
 //
-// It needs a JDK (17 or newer, and 21 for pulsar-perf), Maven and Python, and
-// installs the clients itself. To check the checks of one server, point them at
-// Apache Pulsar by setting GEMINGA_TEST_PULSAR_URL and GEMINGA_TEST_HTTP_URL.
+// It needs a JDK (17 or newer, and 21 for pulsar-perf), Maven, Python and kcat, and
+// installs the other clients itself. To check the checks of one server, point them at
+// Apache Pulsar by setting GEMINGA_TEST_PULSAR_URL and GEMINGA_TEST_HTTP_URL,
+// or at a new Apache Kafka by setting GEMINGA_TEST_KAFKA_ADDR.
 package clients
 
 import (
@@ -33,7 +34,7 @@ func TestJava(t *testing.T) {
 	t.Parallel()
 	classes := t.TempDir()
 	classpath := classes + string(os.PathListSeparator) + fetchJars(t, "java/pom.xml")
-	mustRun(t, "javac", "-proc:none", "-cp", classpath, "-d", classes, "java/ClientChecks.java", "java/HandOverChecks.java", "java/TokenChecks.java", "java/AdminDriver.java")
+	mustRun(t, "javac", "-J"+quickStart, "-proc:none", "-cp", classpath, "-d", classes, "java/ClientChecks.java", "java/HandOverChecks.java", "java/TokenChecks.java", "java/AdminDriver.java")
 	java := func(args ...string) []string {
 		return append([]string{"java", quickStart, "-Dorg.slf4j.simpleLogger.defaultLogLevel=off", "-cp", classpath}, args...)
 	}
@@ -110,6 +111,10 @@ func runChecks(t *testing.T, argv ...string) {
 // reportChecks runs a program of checks, and makes a subtest of each verdict.
 func reportChecks(t *testing.T, argv []string) {
 	out, err := run(t, argv...)
+	reportVerdicts(t, out, err)
+}
+
+func reportVerdicts(t *testing.T, out string, err error) {
 	checks := 0
 	for line := range strings.Lines(out) {
 		verdict, name, _ := strings.Cut(strings.TrimSpace(line), " ")
@@ -124,7 +129,7 @@ func reportChecks(t *testing.T, argv []string) {
 		})
 	}
 	if err != nil || checks == 0 {
-		t.Fatalf("%s ran %d checks: %v\n%s", argv[0], checks, err, out)
+		t.Fatalf("the program ran %d checks: %v\n%s", checks, err, out)
 	}
 }
 

@@ -30,14 +30,16 @@ type secureServer struct {
 }
 
 func startSecureServer(t *testing.T) secureServer {
-	own := trusttest.NewAuthority(t).Issue(t, "", "127.0.0.1", "localhost")
+	authority := trusttest.NewAuthority(t)
+	own := authority.Issue(t, "", "127.0.0.1", "localhost")
 	s := secureServer{caFile: own.CAFile, keyFile: filepath.Join(t.TempDir(), "secret.key")}
 	harness.Run(t, "tokens", "create-secret-key", "--output", s.keyFile).Succeeds()
-	s.Server = harness.Start(t, harness.TLS(own), harness.NoPlainPorts(),
+	s.Server = harness.Start(t, harness.TLS(own), harness.NoPlainPorts(), harness.Set("kafkaPortTls", "0"),
 		harness.Set("authenticationEnabled", "true"), harness.Set("authorizationEnabled", "true"), harness.Set("superUserRoles", superuser),
 		harness.Set("authenticationProviders", "org.apache.pulsar.broker.authentication.AuthenticationProviderToken"),
 		harness.Set("tokenSecretKey", "file://"+s.keyFile), harness.Set("backlogQuotaCheckIntervalInSeconds", "1"),
 		harness.Set("brokerDeleteInactiveTopicsEnabled", "false"))
+	s.TLS = authority.ClientConfig(t, nil)
 	return s
 }
 
