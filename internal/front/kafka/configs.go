@@ -179,10 +179,14 @@ type configView struct {
 }
 
 func (c *conn) configView(layers catalog.Layers) *configView {
-	b := c.server.opts.Broker
+	opts := &c.server.opts
+	return newConfigView(layers, opts.Broker.Policies, opts.MaxMessageSize, opts.Broker.MostCopies())
+}
+
+func newConfigView(layers catalog.Layers, resolve func(catalog.Layers) policy.Policies, messageSize, copies int) *configView {
 	return &configView{
-		layers: layers, inherited: b.Policies(layers[:len(layers)-1]), inForce: b.Policies(layers),
-		own: cmp.Or(layers.Own().GetKafkaConfigs(), &policypb.KafkaConfigs{}), messageSize: c.server.opts.MaxMessageSize, copies: b.MostCopies(),
+		layers: layers, inherited: resolve(layers[:len(layers)-1]), inForce: resolve(layers),
+		own: cmp.Or(layers.Own().GetKafkaConfigs(), &policypb.KafkaConfigs{}), messageSize: messageSize, copies: copies,
 	}
 }
 

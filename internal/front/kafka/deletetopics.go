@@ -2,13 +2,10 @@ package kafka
 
 import (
 	"context"
-	"errors"
-	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"geminga/internal/topics/catalog"
-	"geminga/internal/topics/topic"
 )
 
 func (c *conn) deleteTopics(r request, req *kmsg.DeleteTopicsRequest) kmsg.Response {
@@ -32,12 +29,7 @@ func (c *conn) deleteTopics(r request, req *kmsg.DeleteTopicsRequest) kmsg.Respo
 	return resp
 }
 
-// deleteTopic uses no force. Kafka's clients are never in the way, and Pulsar's keep
-// the protection that their own protocol gives them.
+// deleteTopic uses force, since no client stands in the way of a deletion in Kafka.
 func (c *conn) deleteTopic(ctx context.Context, t kafkaTopic) (any, error) {
-	err := c.server.opts.Broker.DeleteResolved(ctx, catalog.Resolved{Namespace: t.namespace, Topic: t.Topic, Partition: -1}, false)
-	if errors.Is(err, topic.ErrInUse) {
-		err = fmt.Errorf("stop the topic's Pulsar clients, or delete it with force through the REST API: %w", err)
-	}
-	return nil, err
+	return nil, c.server.opts.Broker.DeleteResolved(ctx, catalog.Resolved{Namespace: t.namespace, Topic: t.Topic, Partition: -1}, true)
 }

@@ -18,6 +18,8 @@ const (
 	listedTopicBytes     = 768
 	listedPartitionBytes = 256
 	listedConfigBytes    = 256
+	// The encoded form is about one part in encodedShare of that.
+	encodedShare = 8
 )
 
 type listingCredit struct{ *admission.Credit }
@@ -45,7 +47,7 @@ func (c *conn) withinCredit(r request, plan func() (bytes int64, build func() km
 	}
 	resp.SetVersion(r.version)
 	return &encodedReply{
-		Response: kmsg.ResponseForKey(r.key), body: net.Buffers{resp.AppendTo(nil)},
+		Response: kmsg.ResponseForKey(r.key), body: net.Buffers{resp.AppendTo(make([]byte, 0, min(bytes, listingBytes)/encodedShare))},
 		credit: credit, sent: func() { credit.Release(bytes) },
 	}
 }

@@ -36,12 +36,6 @@ type topicFinder struct {
 
 func (c *conn) topicFinder(need access.Need) topicFinder { return topicFinder{conn: c, need: need} }
 
-// findTopic is topicFinder.find for one topic.
-func (c *conn) findTopic(ctx context.Context, kafkaName string, id [16]byte, need access.Need) (kafkaTopic, error) {
-	f := c.topicFinder(need)
-	return f.find(ctx, kafkaName, id)
-}
-
 // find returns the topic with an id or, if that is zero, with a name. An error has
 // Kafka's code. A name's rights are judged before anything is said of its topic.
 func (f *topicFinder) find(ctx context.Context, kafkaName string, id [16]byte) (kafkaTopic, error) {

@@ -20,7 +20,6 @@ import (
 	"geminga/internal/topics/access"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/policy"
-	"geminga/internal/topics/topic"
 )
 
 const (
@@ -41,7 +40,6 @@ var topicAdminCodings = []coding{
 	{catalog.ErrReadOnly, kerr.PolicyViolation},
 	{formats.ErrNotYet, kerr.PolicyViolation},
 	{removal.ErrFrozen, kerr.PolicyViolation},
-	{topic.ErrInUse, kerr.PolicyViolation},
 	{policy.ErrInvalid, kerr.InvalidConfig},
 	{name.ErrInvalid, kerr.InvalidTopicException},
 	{meta.ErrBadRecord, kerr.UnknownServerError},
