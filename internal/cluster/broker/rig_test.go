@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"geminga/internal/base/audit"
 	"geminga/internal/base/entry"
 	"geminga/internal/base/entry/entrytest"
 	"geminga/internal/base/meta/memstore"
@@ -42,6 +43,7 @@ type rig struct {
 	bookies  *bookies
 	log      logBuffer
 	name     name.Topic // What the helpers act on.
+	trail    *audit.Trail
 
 	bookie  *bookie.Bookie
 	ledgers *ledger.Client
@@ -85,7 +87,7 @@ func (r *rig) newBroker() *broker.Broker {
 		Address: directory.Address{Name: "b"}, Alone: true,
 		Store: r.store, Catalog: r.catalog, Ledgers: r.ledgers, Logger: slog.New(slog.NewTextHandler(&r.log, nil)),
 		Policies: r.policies, AutoCreation: policy.AutoCreation{Allowed: true},
-		CacheBytes: 1 << 10, MaintenanceInterval: 2 * time.Minute,
+		CacheBytes: 1 << 10, MaintenanceInterval: 2 * time.Minute, Trail: r.trail, OffsetsRetention: time.Hour,
 	})
 	r.must(err)
 	r.must(b.Join(r.t.Context()))

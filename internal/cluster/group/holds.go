@@ -53,8 +53,8 @@ func (s *shard) forgetHold(topic catalog.ID) {
 	}
 }
 
-// promise returns the highest floor that may have been promised for a partition.
-func (h *hold) promise(partition int32) int64 {
+// highest returns the highest floor that may have been promised for a partition.
+func (h *hold) highest(partition int32) int64 {
 	if floor, found := h.promised[partition]; found || h.renewed {
 		return floor
 	}
@@ -126,7 +126,7 @@ func (s *shard) exposes(commit *TopicCommit, st standing) bool {
 	}
 	h := s.topics[commit.Topic.ID]
 	for partition, o := range commit.Offsets {
-		if o.Next >= 0 && (st == unheld || h == nil || o.Next < h.promise(partition)) {
+		if o.Next >= 0 && (st == unheld || h == nil || o.Next < h.highest(partition)) {
 			return true
 		}
 	}
@@ -182,15 +182,7 @@ func (c *Coordinator) Promise(ctx context.Context, ns catalog.Namespace, shard i
 		return 0, false, err
 	}
 	err = s.await(ctx, func(done func()) error {
-		h := s.topics[topic]
-		if used = h != nil; !used {
-			floor = NoFloor
-		} else if h.suspended == 0 {
-			floor = h.floor(partition)
-			if floor > h.promise(partition) {
-				h.promised[partition] = floor
-			}
-		}
+		floor, used = s.promise(topic, partition)
 		s.afterNextWrite(done)
 		return nil
 	})
@@ -198,6 +190,20 @@ func (c *Coordinator) Promise(ctx context.Context, ns catalog.Namespace, shard i
 		return 0, false, err
 	}
 	return floor, used, nil
+}
+
+func (s *shard) promise(topic catalog.ID, partition int32) (floor int64, used bool) {
+	h := s.topics[topic]
+	switch {
+	case h == nil:
+		return NoFloor, false
+	case h.suspended > 0:
+		return 0, true
+	}
+	if floor = h.floor(partition); floor > h.highest(partition) {
+		h.promised[partition] = floor
+	}
+	return floor, true
 }
 
 // Floors returns, for each of some topics, those of the partitions on which a shard's groups

@@ -158,10 +158,12 @@ func TestOffsetsTakeRightsOnGroupAndTopic(t *testing.T) {
 		askAt[kmsg.Response](s, 1, &kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"})
 		askAt[kmsg.Response](s, 1, &kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00token\x00" + token)})
 		partitions := []kmsg.OffsetCommitRequestTopicPartition{{Offset: at}}
-		for _, answer := range askAt[*kmsg.OffsetCommitResponse](s, 7, &kmsg.OffsetCommitRequest{Group: "g", Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{
+		req := &kmsg.OffsetCommitRequest{Group: "g", Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{
 			{Topic: "open", Partitions: partitions}, {Topic: "secret", Partitions: partitions},
-		}}).Topics {
-			codes = append(codes, answer.Partitions[0].ErrorCode)
+		}}
+		for codes == nil || slices.Contains(codes, kerr.CoordinatorLoadInProgress.Code) { // The socket has a deadline.
+			answers := askAt[*kmsg.OffsetCommitResponse](s, 7, req).Topics
+			codes = []int16{answers[0].Partitions[0].ErrorCode, answers[1].Partitions[0].ErrorCode}
 		}
 		return s, codes
 	}
