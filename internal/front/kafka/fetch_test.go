@@ -154,6 +154,7 @@ func TestFetchStopsAtADamagedEntry(t *testing.T) {
 }
 
 func TestClientsThatDoNotReadHoldBoundedMemoryAndStopNobody(t *testing.T) {
+	t.Parallel() // It waits for their grace to end.
 	c := fronttest.Start(t, fronttest.Options{Brokers: 1})
 	f, server := newFetched(t, c, "t"), c.Nodes[0].KafkaServer
 	f.put(sizedEntries(50, 100<<10)...)
@@ -174,6 +175,7 @@ func TestClientsThatDoNotReadHoldBoundedMemoryAndStopNobody(t *testing.T) {
 	if len(fetchedBatches(t, got)) < 2 {
 		t.Fatalf("another client got %d bytes", len(got.RecordBatches))
 	}
+	f.eventually("one to be cut off", func() bool { return server.BadClients() > 0 })
 	for _, pipe := range pipes {
 		f.must(pipe.Close())
 	}

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -50,7 +51,7 @@ func (w *partitionWork) add(t kafkaTopic, topicErr error, index, epoch int32, co
 	w.jobs = append(w.jobs, func() {
 		p, err := w.conn.partition(w.ctx, t, index)
 		if err == nil {
-			err = p.checkEpoch(epoch)
+			err = cmp.Or(p.checkEpoch(epoch), context.Cause(w.ctx))
 		}
 		if err == nil {
 			err = work(p)
