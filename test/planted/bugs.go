@@ -9,6 +9,9 @@ type bug struct {
 // edit replaces text that occurs once in a file under internal.
 type edit struct{ file, old, new string }
 
+// kafkaPrefix marks the bugs that only seeds with Kafka's clients can find.
+const kafkaPrefix = "Kafka: "
+
 var bugs = []bug{
 	{"no sync of the journal", []edit{
 		{"storage/bookie/journal/writer.go", "err = old.Sync()", "_ = old"},
@@ -55,7 +58,7 @@ var bugs = []bug{
 		{"topics/cursor/save.go", "c.Ack(int64(ordinals.Next()))", "c.AckBelow(int64(ordinals.Next()) + 1)"},
 	}},
 	{"serving before policies load", []edit{
-		{"cluster/broker/load.go", "b.Policies(layers)", "b.Policies(catalog.Layers{})"},
+		{"cluster/broker/load.go", "b.policiesOf(found.Topic, layers)", "b.policiesOf(found.Topic, catalog.Layers{})"},
 		{"cluster/broker/load.go", "layers, err := b.opts.Catalog.Policies(", "_, err = b.opts.Catalog.Policies("},
 		{"cluster/broker/load.go", "b.sendPolicies(s)", "time.AfterFunc(3*time.Second, func() { b.mu.Lock(); defer b.mu.Unlock(); b.sendPolicies(s) })"},
 	}},
@@ -71,5 +74,14 @@ var bugs = []bug{
 	}},
 	{"a failed send keeps its buffer", []edit{
 		{"front/pulsar/send.go", "p.server.storing.release(pub.cost)", "if err == nil {\np.server.storing.release(pub.cost)\n}"},
+	}},
+	{kafkaPrefix + "producer state is only as new as its last save", []edit{
+		{"topics/topic/sequences.go", "s.Replay(b, placeOf(e, ordinal))", "_ = b"},
+	}},
+	{kafkaPrefix + "a commit confirmed before it is durable", []edit{
+		{"cluster/group/events.go", "s.after(&g.written, done)", "done()"},
+	}},
+	{kafkaPrefix + "a silent coordinator holds nothing", []edit{
+		{"topics/topic/holds.go", "floor = 0", "floor = 1 << 62"},
 	}},
 }

@@ -32,10 +32,12 @@ type groupPlan struct {
 	chatty bool
 }
 
-// shareWithKafka gives some of a topic's work to Kafka's clients, in every other
-// plan. They replace Pulsar's, so that a run costs about the same.
+func usesKafka(seed uint64) bool { return seed%2 == 0 }
+
+// shareWithKafka gives some of a topic's work to Kafka's clients. They replace
+// Pulsar's, so that a run costs about the same.
 func (p *Plan) shareWithKafka(t *topicPlan) {
-	if p.seed%2 == 1 {
+	if !usesKafka(p.seed) {
 		return
 	}
 	rng := rand.New(rand.NewPCG(p.seed, uint64(crc32.ChecksumIEEE([]byte(t.name)))))

@@ -52,7 +52,7 @@ func (o operator) newKafkaConsumer(ctx context.Context, t *topic, g groupPlan, n
 func (c *kafkaConsumer) step() (rest time.Duration, _ error) {
 	rest = 2 * time.Second
 	if c.stormy() {
-		rest = upTo(c.rng, 2*c.cluster.plan.pace)
+		rest = upTo(c.rng, 1200*time.Millisecond)
 	}
 	var fetchErr error
 	for _, claim := range c.claims() {

@@ -25,6 +25,7 @@ import (
 
 var (
 	seedRange  = flag.String("seeds", "1-20", "the seeds to run: N, or FIRST-LAST")
+	onlyKafka  = flag.Bool("kafka", false, "leave out the seeds that have no Kafka clients")
 	repeat     = flag.Int("repeat", 1, "how often to run each seed")
 	failures   = flag.Int("failures", 5, "stop after this many failed runs")
 	verbose    = flag.Bool("debug", false, "log at the debug level, and keep the logs of runs that pass too")
@@ -54,7 +55,9 @@ func TestSeeds(t *testing.T) {
 	}
 	var seeds []uint64
 	for seed := first; seed <= last; seed++ {
-		seeds = append(seeds, slices.Repeat([]uint64{seed}, *repeat)...)
+		if usesKafka(seed) || !*onlyKafka {
+			seeds = append(seeds, slices.Repeat([]uint64{seed}, *repeat)...)
+		}
 	}
 	tally := &tally{events: map[string]int{}, effects: map[string]int{}}
 	var workers errgroup.Group
@@ -182,6 +185,7 @@ var effects = map[string]string{
 	"a freeze":             freezePath + "/true error=<nil>",
 	"a fenced writer":      "ledger is fenced",
 	"an expired session":   "metadata session expired",
+	"an unanswered hold":   "until the coordinators of consumer groups answer",
 	"a refusal of writers": "cannot get a new ledger",
 }
 
