@@ -13,8 +13,8 @@ import (
 // maxScrapes bounds the scrapes under way, since each visits every loaded topic.
 const maxScrapes = 4
 
-// metrics is a node's Prometheus registry. No label holds a name that a client
-// chose, so only nodes add series. A series has Pulsar's or BookKeeper's
+// metrics is a node's Prometheus registry. Only the series of lag, of which there is a
+// bounded number, have labels that clients chose. A series has Pulsar's or BookKeeper's
 // name where it means the same, and starts with geminga_ if not.
 type metrics struct {
 	registry *prometheus.Registry
