@@ -62,9 +62,11 @@ func buildSuite(ctx context.Context, work string) (suite, error) {
 // add compiles a package's tests, and deals them out to shards of their own.
 func (s *suite) add(ctx context.Context, p testPackage, binary string) error {
 	// These flags override GOFLAGS. The client is not what is under test, and
-	// the race detector would make it too slow for its own timeouts.
+	// the race detector would make it too slow for its own timeouts. Most of what
+	// the tests import never runs, and compiles a third faster without inlining.
 	build := exec.CommandContext(ctx, "go", "test", "-c", "-o", binary,
-		"-race=false", "-vet=off", "-buildvcs=false", "-gcflags=all=-dwarf=false", "-ldflags=-w", "./"+p.dir)
+		"-race=false", "-vet=off", "-buildvcs=false", "-ldflags=-w",
+		"-gcflags=all=-dwarf=false -c=1 -l", "-gcflags=std=-dwarf=false -c=1", "./"+p.dir)
 	build.Dir, build.Env = s.module, append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off")
 	if _, err := output(build); err != nil {
 		return fmt.Errorf("build the tests of %s: %w", p.dir, err)
