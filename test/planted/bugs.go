@@ -73,7 +73,7 @@ var bugs = []bug{
 		{"topics/topic/consumer.go", "if c.sub != nil {\n\t\t\tc.sub.wake()\n\t\t}", ""},
 	}},
 	{"a failed send keeps its buffer", []edit{
-		{"front/pulsar/send.go", "p.server.storing.release(pub.cost)", "if err == nil {\np.server.storing.release(pub.cost)\n}"},
+		{"front/pulsar/send.go", "p.server.limits.Storing.Release(pub.cost)", "if err == nil {\np.server.limits.Storing.Release(pub.cost)\n}"},
 	}},
 	{kafkaPrefix + "producer state is only as new as its last save", []edit{
 		{"topics/topic/sequences.go", "s.Replay(b, placeOf(e, ordinal))", "_ = b"},
