@@ -148,7 +148,7 @@ func TestFetchStopsAtADamagedEntry(t *testing.T) {
 	c.Bookie.Corrupt(damaged.Ledger, damaged.Entry)
 	s.expectFetched(s.roundTrip(fetchRequest(f.from(0, 1<<20))), []int64{0})
 	for range 2 {
-		s.expectFetched(s.roundTrip(longPoll(1, f.from(1, 1<<20), sound.from(0, 1<<20))), kerr.CorruptMessage, []int64{0})
+		s.expectFetched(s.roundTrip(longPoll(1, f.from(1, 1<<20), sound.from(0, 1<<20))), kerr.KafkaStorageError, []int64{0})
 	}
 	s.expectFetched(s.roundTrip(fetchRequest(f.from(2, 1<<20))), []int64{2})
 }

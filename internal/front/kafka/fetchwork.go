@@ -8,15 +8,16 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"geminga/internal/base/entry"
-	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/topic"
 )
 
-// readCode is codeOf for the requests that read a partition.
+// readCode is codeOf for the requests that read a partition. Having no intact copy is a
+// storage error, since a disk's read error may pass and repair may mend the rest, and
+// Java's consumer throws at CORRUPT_MESSAGE.
 func readCode(err error) int16 {
 	return codeOf(err, kerr.KafkaStorageError,
 		coding{topic.ErrOutOfRange, kerr.OffsetOutOfRange}, coding{topic.ErrClosed, kerr.NotLeaderForPartition},
-		coding{ledger.ErrDamaged, kerr.CorruptMessage}, coding{entry.ErrUnreadable, kerr.CorruptMessage})
+		coding{entry.ErrUnreadable, kerr.CorruptMessage})
 }
 
 // checkEpoch compares the leader epoch that a client believes in, unless that is negative.
