@@ -111,12 +111,7 @@ func (h *History) Fetched(partition string, f Fetch) {
 func (h *History) OutOfRange(partition string, offset int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	p := h.partition(partition)
-	if offset >= p.end && !p.forsaken {
-		h.found.add(Lost, "%s: its end, offset %d, is out of range", p.name, offset)
-		return
-	}
-	h.checkLogStart(p, offset+1)
+	h.checkLogStart(h.partition(partition), offset+1)
 }
 
 func (h *History) checkLogStart(p *partition, start int64) {

@@ -84,4 +84,7 @@ var bugs = []bug{
 	{kafkaPrefix + "a silent coordinator holds nothing", []edit{
 		{"topics/topic/holds.go", "floor = 0", "floor = 1 << 62"},
 	}},
+	{kafkaPrefix + "a commit calls off no trim", []edit{
+		{"cluster/group/holds.go", "st == unheld || h == nil || o.Next < h.highest(partition)", "st == unheld || h == nil && partition < 0"},
+	}},
 }

@@ -16,9 +16,9 @@ import (
 // kafkaPlan is a topic's Kafka clients.
 type kafkaPlan struct {
 	// producer and reader ask for one on each partition.
-	producer, reader bool
-	idempotent       bool
-	groups           []groupPlan
+	producer, reader    bool
+	idempotent, visitor bool
+	groups              []groupPlan
 }
 
 type groupPlan struct {
@@ -50,14 +50,16 @@ func (p *Plan) shareWithKafka(t *topicPlan) {
 	t.subscriptions = slices.DeleteFunc(t.subscriptions, func(s subscriptionPlan) bool { return s.name == "s1" })
 	if last := len(t.subscriptions) - 1; t.subscriptions[last].late && !oneIn(rng, 3) {
 		t.subscriptions, k.groups = t.subscriptions[:last], append(k.groups, groupPlan{group: "late", members: 1, modern: oneIn(rng, 2), late: true})
+	} else if k.visitor = !t.subscriptions[last].late && p.settings.RetentionMinutes == 0; k.visitor && oneIn(rng, 3) {
+		k.groups = nil // So the topic's hold comes and goes.
 	}
 }
 
 func (k kafkaPlan) String() string {
-	if !k.producer && !k.reader && len(k.groups) == 0 {
+	if !k.visitor && len(k.groups) == 0 {
 		return ""
 	}
-	text := fmt.Sprintf("; Kafka: producer %t, idempotent %t, reader %t,", k.producer, k.idempotent, k.reader)
+	text := fmt.Sprintf("; Kafka: producer %t, idempotent %t, reader %t, visitor %t,", k.producer, k.idempotent, k.reader, k.visitor)
 	for _, g := range k.groups {
 		text += fmt.Sprintf(" %s (%d, KIP-848 %t, chatty %t)", g.group, g.members, g.modern, g.chatty)
 	}
@@ -106,6 +108,11 @@ func (o operator) startKafka(ctx context.Context, t *topic) {
 			reader := o.newKafkaClient(ctx, t, "kafka-reader")
 			o.clients.Go(func() { reader.follow(index) })
 		}
+	}
+	if t.kafka.visitor {
+		v := &kafkaVisitor{kafkaConsumer: o.newKafkaConsumer(ctx, t, groupPlan{}, "visitor"), storedID: o.storedID("persistent/" + t.kafkaName())}
+		v.generation = -1
+		o.clients.Go(func() { v.repeat(v.step) })
 	}
 	o.startGroups(ctx, t, false)
 }

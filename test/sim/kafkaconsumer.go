@@ -193,19 +193,24 @@ func (c *kafkaConsumer) commit(l *kafkaLink, claim *kafkaClaim) error {
 	if c.chatty && c.stormy() {
 		metadata = fmt.Sprintf("%-*s", group.MaxMetadataBytes, metadata)
 	}
+	err := c.store(l, claim.kafkaPosition, metadata)
+	if err == nil {
+		claim.committed = claim.offset
+		commit.Confirmed()
+	}
+	return err
+}
+
+func (c *kafkaConsumer) store(l *kafkaLink, at kafkaPosition, metadata string) error {
 	req := kmsg.OffsetCommitRequest{Version: 9, Group: c.group, Generation: c.generation, MemberID: c.id, Topics: []kmsg.OffsetCommitRequestTopic{{
 		Topic:      c.topic.kafkaName(),
-		Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Partition: claim.index, Offset: claim.offset, LeaderEpoch: claim.epoch, Metadata: &metadata}},
+		Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Partition: at.index, Offset: at.offset, LeaderEpoch: at.epoch, Metadata: &metadata}},
 	}}}
 	resp, err := req.RequestWith(c.ctx, l)
 	if err != nil {
 		return err
 	}
-	if err = c.judge("OffsetCommit", resp.Topics[0].Partitions[0].ErrorCode, memberErrors...); err == nil {
-		claim.committed = claim.offset
-		commit.Confirmed()
-	}
-	return err
+	return c.judge("OffsetCommit", resp.Topics[0].Partitions[0].ErrorCode, memberErrors...)
 }
 
 // memberErrors tell a member that the group has gone on without it.

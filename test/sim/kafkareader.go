@@ -103,6 +103,7 @@ func (c *kafkaClient) findStart(l *kafkaLink, epoch int32, at *kafkaPosition) er
 	answer := resp.Topics[0].Partitions[0]
 	if err = c.judge("ListOffsets", answer.ErrorCode); err == nil {
 		at.offset = answer.Offset
+		c.cluster.log.Debug("client starts again", "client", c.name, "partition", c.partitionName(at.index), "offset", at.offset)
 		c.cluster.history.Fetched(c.partitionName(at.index), history.Fetch{From: at.offset, LogStart: at.offset, HighWatermark: at.offset})
 	}
 	return err

@@ -182,7 +182,15 @@ func (o operator) checkGarbage() error {
 			return fmt.Errorf("%s still has %v", prefix, left)
 		}
 	}
+	if slices.ContainsFunc(o.keys("partitions/"+o.storedID("internal/groups")+"/"), func(key string) bool { return strings.Contains(key, "/compacted/") }) {
+		o.log.Info("the group log has been compacted")
+	}
 	topics, listed := o.keys("catalog/topics/"), map[string]bool{}
+	for _, id := range o.keys("catalog/group-holds/") {
+		if !slices.Contains(topics, id) {
+			return fmt.Errorf("the hold %s belongs to no topic", id)
+		}
+	}
 	for _, key := range o.keys("partitions/") {
 		parts := strings.Split(key, "/")
 		if !slices.Contains(topics, parts[0]) {

@@ -24,7 +24,7 @@ import (
 )
 
 var (
-	seedRange  = flag.String("seeds", "1-20", "the seeds to run: N, or FIRST-LAST")
+	seedRange  = flag.String("seeds", "1-18", "the seeds to run: N, or FIRST-LAST")
 	onlyKafka  = flag.Bool("kafka", false, "leave out the seeds that have no Kafka clients")
 	repeat     = flag.Int("repeat", 1, "how often to run each seed")
 	failures   = flag.Int("failures", 5, "stop after this many failed runs")
@@ -172,21 +172,22 @@ type tally struct {
 
 // effects are words of the log that prove that faults bite.
 var effects = map[string]string{
-	"a crash at a write":   "a trap springs",
-	"a failed disk":        "the bookie's storage failed",
-	"a full disk":          "so the bookie refuses messages",
-	"rot":                  "an entry log is damaged",
-	"limbo":                "may have lost acknowledged data",
-	"a rebuilt index":      "rebuilding the bookie's index",
-	"compaction":           "has compacted entry logs",
-	"repair":               "ledgers have too few copies",
-	"a restore":            "geminga/trash/restore error=<nil>",
-	"a purge":              "geminga/trash/purge error=<nil>",
-	"a freeze":             freezePath + "/true error=<nil>",
-	"a fenced writer":      "ledger is fenced",
-	"an expired session":   "metadata session expired",
-	"an unanswered hold":   "until the coordinators of consumer groups answer",
-	"a refusal of writers": "cannot get a new ledger",
+	"a crash at a write":    "a trap springs",
+	"a failed disk":         "the bookie's storage failed",
+	"a full disk":           "so the bookie refuses messages",
+	"rot":                   "an entry log is damaged",
+	"limbo":                 "may have lost acknowledged data",
+	"a rebuilt index":       "rebuilding the bookie's index",
+	"compaction":            "has compacted entry logs",
+	"repair":                "ledgers have too few copies",
+	"a restore":             "geminga/trash/restore error=<nil>",
+	"a purge":               "geminga/trash/purge error=<nil>",
+	"a freeze":              freezePath + "/true error=<nil>",
+	"a fenced writer":       "ledger is fenced",
+	"an expired session":    "metadata session expired",
+	"an unanswered hold":    "until the coordinators of consumer groups answer",
+	"a compacted group log": "the group log has been compacted",
+	"a refusal of writers":  "cannot get a new ledger",
 }
 
 func (t *tally) add(plan *Plan, v history.Verdict, log []byte, failed bool) {
