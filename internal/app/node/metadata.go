@@ -15,6 +15,7 @@ import (
 	"geminga/internal/base/meta/etcdstore"
 	"geminga/internal/base/trust"
 	"geminga/internal/base/vfs"
+	"geminga/internal/cluster/directory"
 	"geminga/internal/storage/ledger"
 )
 
@@ -67,7 +68,7 @@ func dialMetadata(ctx context.Context, url etcdstore.URL, s config.Settings, nod
 func (n *Node) startMember(ctx context.Context) (MetadataStore, error) {
 	opts := etcdstore.EmbeddedOptions{
 		Dir: n.dir.join(metaDir), Store: etcdstore.Options{Prefix: n.metadataURL.Prefix},
-		Logger: n.log, OnFailure: n.fail, OnRestored: ledger.AfterRestore,
+		Logger: n.log, OnFailure: n.fail, OnRestored: afterRestore,
 	}
 	if c, s := n.opts.Cluster, n.opts.Settings; c != nil {
 		opts.Cluster = &etcdstore.ClusterOptions{
@@ -149,5 +150,13 @@ func MarkRestored(ctx context.Context, s config.Settings, log *slog.Logger) (err
 		return fmt.Errorf("that etcd has no cluster under %s; check the prefix in --metadata-url, and that the restore has been done",
 			cmp.Or(url.Prefix, etcdstore.DefaultPrefix))
 	}
-	return ledger.AfterRestore(ctx, store)
+	return afterRestore(ctx, store)
+}
+
+// afterRestore advances each counter whose later values live on outside the store.
+func afterRestore(ctx context.Context, store meta.Store) error {
+	if err := ledger.AfterRestore(ctx, store); err != nil {
+		return err
+	}
+	return directory.AfterRestore(ctx, store)
 }

@@ -231,7 +231,7 @@ func (b *Broker) whileClosed(ctx context.Context, found catalog.Resolved, mayClo
 	if owned.Epoch != s.epoch.Load() { // Another owner may have had clients since.
 		return partition.ErrLost
 	}
-	claim, records, err := partition.Take(ctx, b.opts.Store, found.Topic.ID.String(), found.Partition, owned.Epoch, owned.Guard(), found.Topic.Guard())
+	claim, records, err := partition.Take(ctx, b.opts.Store, found.Topic.ID.String(), found.Partition, found.Topic.Epoch(owned.Epoch), owned.Guard(), found.Topic.Guard())
 	if err != nil {
 		return err
 	}

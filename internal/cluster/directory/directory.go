@@ -6,7 +6,7 @@
 //     its present ring. Every change to either writes the namespace's epoch
 //     record, on the condition that it is unchanged.
 //   - A hash's epoch rises whenever its owner changes. A split changes neither.
-//     Only restoring the store from a backup takes an epoch back.
+//     A store that is restored from a backup has lower ones until AfterRestore.
 //   - Ownership has no lease. It changes only when someone writes it (P6).
 //   - A presence says that a broker lately reached the store. Its absence proves
 //     nothing about the broker.

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"strings"
 
 	"geminga/internal/base/meta"
 	"geminga/internal/topics/policy"
@@ -16,4 +17,15 @@ func ReadNamespacePolicies(ctx context.Context, store meta.Store, t Topic) (*pol
 		err = meta.Decode(kv, overrides)
 	}
 	return overrides, err
+}
+
+// ReadNamespaceIDs asks the store itself for the id of every namespace.
+func ReadNamespaceIDs(ctx context.Context, store meta.Store) (ids []ID, _ error) {
+	kvs, _, err := store.List(ctx, namespacePrefix)
+	for _, kv := range kvs {
+		if id, err := ParseID(strings.TrimPrefix(kv.Key, namespacePrefix)); err == nil {
+			ids = append(ids, id)
+		}
+	}
+	return ids, err
 }
