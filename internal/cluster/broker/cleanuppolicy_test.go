@@ -61,3 +61,53 @@ func TestCompactAndDeleteExpiresSurvivorsOfAnUnloadedPartition(t *testing.T) {
 		r.expectIndexesAfter(2*time.Hour, 0)
 	})
 }
+
+func TestRetentionTakesOverWhenATopicIsNoLongerCompacted(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.setCleanupPolicy(&policypb.KafkaConfigs{CleanupPolicy: new(policy.CleanupCompact)})
+		r.putAndUnload("aabb")
+		r.expectIndexesAfter(time.Hour, 2)
+		r.setCleanupPolicy(&policypb.KafkaConfigs{CleanupPolicy: new(policy.CleanupDelete), RetentionMs: new(3 * time.Hour.Milliseconds())})
+		r.putAndUnload("cc")
+		r.expectIndexesAfter(time.Hour, 4)
+		r.topic().Close(t.Context())
+		r.expectIndexesAfter(3*time.Hour, 0)
+	})
+}
+
+func (r *rig) putAndUnload(keys string) {
+	p := r.producer()
+	p.put(keys)
+	p.Detach()
+	r.topic().Close(r.t.Context())
+}
+
+func TestCompactionSparesWhatIsWithinTheLag(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.setCleanupPolicy(&policypb.KafkaConfigs{CleanupPolicy: new(policy.CleanupCompact), MinCompactionLagMs: new(3 * time.Hour.Milliseconds())})
+		r.putAndUnload("aaa")
+		r.expectIndexesAfter(2*time.Hour, 3)
+		r.putAndUnload("aaa")
+		r.expectIndexesAfter(2*time.Hour, 4)
+		r.must(r.topic().Compact())
+		r.expectIndexesAfter(time.Minute, 4)
+		r.topic().Close(t.Context())
+		r.expectIndexesAfter(2*time.Hour, 1)
+	})
+}
+
+func TestCompactionWaitsForTheDirtyRatio(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.setCleanupPolicy(&policypb.KafkaConfigs{CleanupPolicy: new(policy.CleanupCompact), MinCleanableDirtyRatio: new(0.5)})
+		r.putAndUnload("aabcd")
+		r.expectIndexesAfter(time.Hour, 4)
+		r.putAndUnload("aa")
+		r.expectIndexesAfter(time.Hour, 6)
+		r.expectIndexesAfter(time.Hour, 6)
+		r.putAndUnload("aa")
+		r.expectIndexesAfter(time.Hour, 4)
+	})
+}

@@ -18,6 +18,7 @@ const (
 	retentionMsConfig    = "retention.ms"
 	retentionBytesConfig = "retention.bytes"
 	cleanupConfig        = "cleanup.policy"
+	dirtyRatioConfig     = "min.cleanable.dirty.ratio"
 	minInSyncConfig      = "min.insync.replicas"
 )
 
@@ -39,6 +40,8 @@ type topicConfig struct {
 	// to spare may be set to anything from there up, which changes nothing.
 	fixed   string
 	isBound bool
+	// allows is a value that permits what never happens here, and so changes nothing either.
+	allows string
 }
 
 const noLongLimit = "9223372036854775807"
@@ -95,8 +98,16 @@ var topicConfigs = []topicConfig{{
 	name: "message.timestamp.type", ofBroker: "log.message.timestamp.type", kind: kmsg.ConfigTypeString, fixed: "CreateTime",
 	about: "Records keep their producer's timestamps.",
 }, {
-	name: "min.compaction.lag.ms", ofBroker: "log.cleaner.min.compaction.lag.ms", kind: kmsg.ConfigTypeLong, fixed: "0",
-	about: "Compaction may take any record.",
+	name: dirtyRatioConfig, ofBroker: "log.cleaner.min.cleanable.ratio", kind: kmsg.ConfigTypeDouble,
+	about: "The share of a partition's batches that must be new to start a compaction.",
+	get: func(v *configView) (string, bool) {
+		return strconv.FormatFloat(v.own.GetMinCleanableDirtyRatio(), 'f', -1, 64), v.own.MinCleanableDirtyRatio != nil
+	},
+}, {
+	name: "min.compaction.lag.ms", ofBroker: "log.cleaner.min.compaction.lag.ms", kind: kmsg.ConfigTypeLong,
+	about: "How long after its arrival a record is safe from compaction.",
+	get:   func(v *configView) (string, bool) { return ownOr(v.own.MinCompactionLagMs, 0) },
+	set:   func(own *policy.Overrides, n *int64) { own.KafkaConfigs.MinCompactionLagMs = n },
 }, {
 	name: minInSyncConfig, ofBroker: minInSyncConfig, kind: kmsg.ConfigTypeInt, least: 1,
 	about: "The ack quorum: the bookies that sync a batch before it is acknowledged.",
@@ -139,7 +150,7 @@ var topicConfigs = []topicConfig{{
 	},
 	set: func(own *policy.Overrides, n *int64) { own.KafkaConfigs.SegmentMs = n },
 }, {
-	name: "unclean.leader.election.enable", ofBroker: "unclean.leader.election.enable", kind: kmsg.ConfigTypeBoolean, fixed: "false",
+	name: "unclean.leader.election.enable", ofBroker: "unclean.leader.election.enable", kind: kmsg.ConfigTypeBoolean, fixed: "false", allows: "true",
 	about: "A new leader always has every acknowledged record.",
 }}
 

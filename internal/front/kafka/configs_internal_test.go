@@ -72,7 +72,7 @@ func TestEditedConfigsAreValidAndShownAsSet(t *testing.T) {
 	if !slices.IsSortedFunc(topicConfigs, func(a, b topicConfig) int { return strings.Compare(a.name, b.name) }) {
 		t.Error("the configs are not sorted")
 	}
-	values := rapid.SampledFrom([]string{"-2", "-1", "0", "1", "3", "100000", noLongLimit, "", "x", "compact", "delete", "compact,delete", "false"})
+	values := rapid.SampledFrom([]string{"-2", "-1", "0", "1", "3", "100000", noLongLimit, "", "x", "0.01", "NaN", "compact", "delete", "compact,delete", "false"})
 	rapid.Check(t, func(t *rapid.T) {
 		bookies := rapid.IntRange(1, 5).Draw(t, "bookies")
 		view := viewOnBookies(bookies, rapid.SampledFrom([]*policy.Overrides{
@@ -99,4 +99,39 @@ func TestEditedConfigsAreValidAndShownAsSet(t *testing.T) {
 			}
 		}
 	})
+}
+
+// Otherwise a tool that changes one config would end the groups' protection.
+func TestWritingBackPulsarsRetentionChangesNothing(t *testing.T) {
+	for _, retention := range []*policypb.Retention{{}, {Minutes: 60, Megabytes: 3}} {
+		view := viewOnBookies(3, &policy.Overrides{Retention: retention})
+		var edits []configEdit
+		for _, config := range view.describe(nil) {
+			if !config.IsDefault {
+				edits = append(edits, configSetTo(config.Name, *config.Value))
+			}
+		}
+		if own, err := view.edited(view.withResets(edits), byDefault); err != nil || len(edits) != 2 || view.differs(own) {
+			t.Errorf("%v became %v, %v", retention, own, err)
+		}
+	}
+}
+
+func TestWhatCommonSoftwareSetsAtCreationIsTaken(t *testing.T) {
+	for software, configs := range map[string]string{
+		"Streams, repartition": "cleanup.policy=delete segment.bytes=52428800 retention.ms=-1 message.timestamp.type=CreateTime",
+		"Streams, windows":     "cleanup.policy=compact,delete retention.ms=172800000 message.timestamp.type=CreateTime",
+		"Streams, versions":    "cleanup.policy=compact min.compaction.lag.ms=86460000 message.timestamp.type=CreateTime",
+		"Debezium":             "cleanup.policy=delete retention.ms=" + noLongLimit + " retention.bytes=-1",
+		"operators":            "cleanup.policy=compact min.cleanable.dirty.ratio=0.01 segment.ms=100 compression.type=producer unclean.leader.election.enable=true",
+	} {
+		var edits []configEdit
+		for config := range strings.FieldsSeq(configs) {
+			configName, value, _ := strings.Cut(config, "=")
+			edits = append(edits, configSetTo(configName, value))
+		}
+		if _, err := viewOnBookies(1, kafkaDefaults()).edited(edits, 3); err != nil {
+			t.Errorf("%s: %v", software, err)
+		}
+	}
 }

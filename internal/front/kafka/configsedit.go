@@ -62,11 +62,26 @@ func isRetentionConfig(configName string) bool {
 	return configName == retentionMsConfig || configName == retentionBytesConfig
 }
 
+// withoutEchoes leaves out edits of retention if they only repeat what is shown of the
+// topic's Pulsar policy. Tools write back what they have read, and as Kafka's the same
+// limits would remove what groups have yet to read.
+func (v *configView) withoutEchoes(edits []configEdit) []configEdit {
+	ofRetention := func(e configEdit) bool { return isRetentionConfig(e.name) }
+	changes := func(e configEdit) bool {
+		return ofRetention(e) && (e.op != kmsg.IncrementalAlterConfigOpSet || e.value == nil || *e.value != *v.describe([]string{e.name})[0].Value)
+	}
+	if !v.sets(policy.RetentionKind) || slices.ContainsFunc(edits, changes) {
+		return edits
+	}
+	return slices.DeleteFunc(slices.Clone(edits), ofRetention)
+}
+
 // edited returns what the topic sets after some edits. replicas may be byDefault.
 func (v *configView) edited(edits []configEdit, replicas int) (*policy.Overrides, error) {
 	own := &policy.Overrides{}
 	proto.Merge(own, v.layers.Own())
 	own.KafkaConfigs = cmp.Or(own.KafkaConfigs, &policypb.KafkaConfigs{})
+	edits = v.withoutEchoes(edits)
 	if slices.ContainsFunc(edits, func(e configEdit) bool { return isRetentionConfig(e.name) }) {
 		adoptRetention(own)
 	}
@@ -110,14 +125,21 @@ const keepInSync, resetInSync = 0, byDefault
 // edit takes any config but cleanup.policy. It leaves min.insync.replicas in inSync.
 func (config *topicConfig) edit(own *policy.Overrides, e configEdit, inSync *int) error {
 	var n *int64
+	var ratio *float64
 	switch {
 	case e.deletes():
 	case e.op != kmsg.IncrementalAlterConfigOpSet:
 		return refuseAs(kerr.InvalidConfig, "%s is not a list, so it can only be set or deleted", e.name)
 	case config.get == nil && !config.isBound:
-		if !strings.EqualFold(strings.TrimSpace(*e.value), config.fixed) {
+		if value := strings.TrimSpace(*e.value); !strings.EqualFold(value, config.fixed) && !strings.EqualFold(value, cmp.Or(config.allows, config.fixed)) {
 			return refuseAs(kerr.InvalidConfig, "%s=%.100s is not supported; it is always %s. %s", e.name, *e.value, config.fixed, config.about)
 		}
+	case config.name == dirtyRatioConfig:
+		number, err := strconv.ParseFloat(strings.TrimSpace(*e.value), 64)
+		if err != nil || !policy.IsRatio(number) {
+			return refuseAs(kerr.InvalidConfig, "%s must be a number from 0 to 1, not %.100q", e.name, *e.value)
+		}
+		ratio = &number
 	default:
 		bits := 64
 		if config.kind == kmsg.ConfigTypeInt {
@@ -132,6 +154,8 @@ func (config *topicConfig) edit(own *policy.Overrides, e configEdit, inSync *int
 	switch {
 	case config.set != nil:
 		config.set(own, n)
+	case config.name == dirtyRatioConfig:
+		own.KafkaConfigs.MinCleanableDirtyRatio = ratio
 	case config.name == minInSyncConfig && n == nil:
 		*inSync = resetInSync
 	case config.name == minInSyncConfig:

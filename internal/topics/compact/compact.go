@@ -106,15 +106,18 @@ func (c *Compactor) Step() {
 	}
 }
 
-// Start compacts all that a view holds, and drops the ledger before by the order.
-// It calls changed on the loop whenever Log has. Survivors expire only under an order
-// whose cause is retention, and whose basis is the policies.
+// Start compacts what a view holds, but for what is within the policy's lag, and drops
+// the ledger before by the order. It calls changed on the loop whenever Log has.
+// Survivors expire only under an order whose cause is retention, and whose basis is the policies.
 func (c *Compactor) Start(view *stream.View, order removal.Order, changed func()) error {
 	if c.status.Running {
 		return ErrRunning
 	}
 	c.status, c.from = Status{Ran: true, Running: true}, max(c.log.horizon, view.First())
 	r := c.rules()
+	if r.cleanup.Lag > 0 {
+		view = view.Aged(r.wall-r.cleanup.Lag.Milliseconds(), c.from)
+	}
 	if c.from >= view.End() && !r.tombstonesDue(c.log) && order.Cause != removal.Retention {
 		c.status.Running = false
 		return nil
@@ -159,16 +162,18 @@ func (c *Compactor) round(view *stream.View, order removal.Order, r rules, chang
 }
 
 // Discard deletes the compacted ledger, which ends the hold. It calls done as
-// the host's Do does.
+// the host's Do does, unless the order has a basis that no longer holds.
 func (c *Compactor) Discard(order removal.Order, done func()) error {
 	if c.status.Running {
 		return ErrRunning
 	}
 	ids := []int64{c.log.ledger.ID()}
 	c.status, c.from = Status{Running: true}, c.log.horizon // It keeps the hold, and other work out.
-	c.host.Do(func(ctx context.Context) error { return c.host.DropLedgers(ctx, order, partition.Compacted, ids) }, func() {
-		c.log, c.status = &Log{memory: c.log.memory}, Status{}
-		done()
+	c.host.Try(func(ctx context.Context) error { return c.host.DropLedgers(ctx, order, partition.Compacted, ids) }, func(overtaken error) {
+		if c.status = (Status{}); overtaken == nil {
+			c.log = &Log{memory: c.log.memory}
+			done()
+		}
 	})
 	return nil
 }

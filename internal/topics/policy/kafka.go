@@ -44,6 +44,18 @@ type Cleanup struct {
 	Tombstones time.Duration
 	// Expire says that Retention removes what compaction has left, too.
 	Expire bool
+	// Lag is the age that a segment must have to be compacted.
+	Lag time.Duration
+	// DirtyRatio is the share of a partition's entries that must be new to start a compaction.
+	DirtyRatio float64
+	// DeleteOnly says that the policy is delete. See Policies.ExpiresCompacted.
+	DeleteOnly bool
+}
+
+// ExpiresCompacted reports whether what an earlier policy has compacted goes once it is
+// past Retention. With no more compactions to come, it would hold the log for good.
+func (p Policies) ExpiresCompacted() bool {
+	return p.Cleanup.DeleteOnly && p.RetentionOverridesHolds && p.CompactionThreshold == 0
 }
 
 var kafkaPolicies = []Description{{
@@ -54,9 +66,12 @@ var kafkaPolicies = []Description{{
 
 func applyKafkaConfigs(v *policypb.KafkaConfigs, p *Policies) {
 	cleanup := v.GetCleanupPolicy()
-	p.Cleanup = Cleanup{}
+	p.Cleanup = Cleanup{DeleteOnly: cleanup == CleanupDelete || cleanup == "" && v.GetNative()}
 	if cleanup == CleanupCompact || cleanup == CleanupBoth {
-		p.Cleanup = Cleanup{Compact: true, Tombstones: KafkaTombstonesAge, Expire: cleanup == CleanupBoth}
+		p.Cleanup = Cleanup{
+			Compact: true, Tombstones: KafkaTombstonesAge, Expire: cleanup == CleanupBoth,
+			Lag: milliseconds(v.GetMinCompactionLagMs()), DirtyRatio: v.GetMinCleanableDirtyRatio(),
+		}
 		if v.DeleteRetentionMs != nil {
 			p.Cleanup.Tombstones = milliseconds(v.GetDeleteRetentionMs())
 		}
@@ -81,12 +96,12 @@ func applyKafkaConfigs(v *policypb.KafkaConfigs, p *Policies) {
 }
 
 // KafkaRetention returns what retention.ms and retention.bytes come to. A limit that
-// is not set is inherited, unless that would keep nothing, or less than a topic made
-// through Kafka may expect. It is then Kafka's default.
+// is not set is Kafka's default, or an inherited age that is longer. Pulsar's other limits
+// were chosen for what has been read, and here they would remove what has not.
 func KafkaRetention(v *policypb.KafkaConfigs, inherited Retention) Retention {
-	r := inherited
-	if r.Age == 0 || r.Bytes == 0 || v.GetNative() && r.Age > 0 && r.Age < KafkaRetentionAge {
-		r = Retention{Age: KafkaRetentionAge, Bytes: -1}
+	r := Retention{Age: KafkaRetentionAge, Bytes: -1}
+	if inherited.Bytes != 0 {
+		r.Age = looser(r.Age, inherited.Age)
 	}
 	if v != nil && v.RetentionMs != nil {
 		if r.Age = milliseconds(v.GetRetentionMs()); r.Age < 0 || r.Age == math.MaxInt64 {
@@ -107,12 +122,17 @@ func milliseconds(n int64) time.Duration {
 	return time.Duration(n) * time.Millisecond
 }
 
+// IsRatio reports whether a number is from 0 to 1, which NaN is not.
+func IsRatio(n float64) bool { return n >= 0 && n <= 1 }
+
 func checkKafkaConfigs(v *policypb.KafkaConfigs) (warning string, err error) {
 	switch {
 	case v.GetRetentionMs() < -1 || v.GetRetentionBytes() < -1:
 		return "", errors.New("retention.ms and retention.bytes must be -1 for no limit, or at least 0")
-	case v.GetDeleteRetentionMs() < 0:
-		return "", errors.New("delete.retention.ms must be at least 0")
+	case v.GetDeleteRetentionMs() < 0 || v.GetMinCompactionLagMs() < 0:
+		return "", errors.New("delete.retention.ms and min.compaction.lag.ms must be at least 0")
+	case !IsRatio(v.GetMinCleanableDirtyRatio()):
+		return "", errors.New("min.cleanable.dirty.ratio must be from 0 to 1")
 	case v.SegmentMs != nil && v.GetSegmentMs() < 1:
 		return "", errors.New("segment.ms must be at least 1")
 	case v.SegmentBytes != nil && v.GetSegmentBytes() < LeastSegmentBytes:

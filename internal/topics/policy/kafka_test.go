@@ -10,7 +10,7 @@ import (
 
 func TestWhatKafkaConfigsKeep(t *testing.T) {
 	type configs = policypb.KafkaConfigs
-	week, month, forEver := Retention{Age: KafkaRetentionAge, Bytes: -1}, Retention{Age: 720 * time.Hour, Bytes: 1 << 30}, Retention{Age: -1, Bytes: -1}
+	week, month, forEver := Retention{Age: KafkaRetentionAge, Bytes: -1}, Retention{Age: 720 * time.Hour, Bytes: -1}, Retention{Age: -1, Bytes: -1}
 	hour := Retention{Age: time.Hour, Bytes: 1 << 20}
 	for label, c := range map[string]struct {
 		inherited Retention
@@ -25,7 +25,9 @@ func TestWhatKafkaConfigsKeep(t *testing.T) {
 		"no limit is not Pulsar's zero":   {Retention{}, &Overrides{KafkaConfigs: &configs{RetentionMs: new(int64(-1))}}, forEver, true},
 		"the longest time":                {Retention{}, &Overrides{KafkaConfigs: &configs{RetentionMs: new(int64(math.MaxInt64))}}, forEver, true},
 		"a size alone":                    {Retention{}, &Overrides{KafkaConfigs: &configs{RetentionBytes: new(int64(5))}}, Retention{Age: KafkaRetentionAge, Bytes: 5}, true},
-		"a size on Pulsar's topic":        {hour, &Overrides{KafkaConfigs: &configs{RetentionBytes: new(int64(5))}}, Retention{Age: time.Hour, Bytes: 5}, true},
+		"a size on Pulsar's topic":        {hour, &Overrides{KafkaConfigs: &configs{RetentionBytes: new(int64(5))}}, Retention{Age: KafkaRetentionAge, Bytes: 5}, true},
+		"no limit on Pulsar's topic":      {hour, &Overrides{KafkaConfigs: &configs{RetentionMs: new(int64(-1))}}, forEver, true},
+		"where little is kept for long":   {Retention{Age: month.Age, Bytes: 1 << 20}, &Overrides{KafkaConfigs: &configs{Native: true}}, month, true},
 		"another config on Pulsar's":      {hour, &Overrides{KafkaConfigs: &configs{CleanupPolicy: new(CleanupDelete)}}, hour, false},
 		"compaction, which needs no log":  {forEver, &Overrides{KafkaConfigs: &configs{CleanupPolicy: new(CleanupCompact)}}, Retention{}, true},
 		"compaction with deletion":        {Retention{}, &Overrides{KafkaConfigs: &configs{CleanupPolicy: new(CleanupBoth)}}, week, true},

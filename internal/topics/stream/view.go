@@ -41,6 +41,16 @@ func (s *Stream) viewOf(segments []*segment) *View {
 	return v
 }
 
+// Aged returns the view without the segments that have an entry from after a time, in
+// Unix milliseconds, and those that follow. It keeps all below an ordinal.
+func (v *View) Aged(wall, keep int64) *View {
+	aged := *v
+	if i := slices.IndexFunc(v.segments, func(g segment) bool { return g.end.brokerTime > wall }); i >= 0 {
+		aged.end = min(max(v.segments[i].start.ordinal, keep), v.end)
+	}
+	return &aged
+}
+
 // Floor is the stream's.
 func (v *View) Floor() Edge { return v.floor }
 

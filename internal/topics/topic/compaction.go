@@ -62,12 +62,31 @@ func (t *Topic) compactionDue(p policy.Policies) bool {
 	switch {
 	case p.CompactionThreshold == 0:
 		return false
-	case t.stream.BytesFrom(horizon) >= p.CompactionThreshold:
-		return true
 	case !p.Cleanup.Compact:
-		return false
+		return t.stream.BytesFrom(horizon) >= p.CompactionThreshold
+	case t.compactor.TombstonesDue() || t.compactor.ExpiryDue(t.stream.First()):
+		return true
 	}
-	return max(horizon, t.stream.First()) < t.stream.ClosedEnd() || t.compactor.TombstonesDue() || t.compactor.ExpiryDue(t.stream.First())
+	enough := t.stream.BytesFrom(horizon) >= p.CompactionThreshold || max(horizon, t.stream.First()) < t.stream.ClosedEnd()
+	return enough && t.outlook().cleanable(p, t.host.Wall(time.Now()))
+}
+
+// discardCompactedIfExpired lets retention go on in a topic that is no longer compacted.
+func (t *Topic) discardCompactedIfExpired() {
+	expired := func(p policy.Policies) bool {
+		return p.ExpiresCompacted() && t.compactor.Log().Exists() && t.mayTrim() && t.outlook().compactedExpired(p, t.host.Wall(time.Now()))
+	}
+	if t.confirmingThreshold || !expired(t.host.Policies) {
+		return
+	}
+	t.confirmingThreshold = true
+	t.confirm(expired, func(confirmed bool, basis []meta.Cond) {
+		if t.confirmingThreshold = false; confirmed {
+			order := t.ordered(removal.Retention, "cleanup.policy "+policy.CleanupDelete, removal.Messages, "what compaction had kept was past retention")
+			order.Basis = basis
+			t.discardCompacted(order, func(error) {}) // Only a running compaction refuses.
+		}
+	})
 }
 
 // compactionOrder rests on the policies only if it has to, or a long compaction might never end.

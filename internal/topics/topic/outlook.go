@@ -39,6 +39,8 @@ type Outlook struct {
 
 	compacted        compact.Extent
 	uncompactedBytes int64
+	// uncompactedTime is when the first segment with such bytes ended.
+	uncompactedTime int64
 }
 
 // Survey works out a partition's outlook from its records. unacked is used if they
@@ -104,6 +106,9 @@ func (o *Outlook) measure(segments []stream.Segment) {
 		if o.held >= start && o.held < o.end {
 			o.heldTime = o.newestTime
 		}
+		if horizon := max(o.compacted.Horizon, o.first); horizon >= start && horizon < o.end {
+			o.uncompactedTime = o.newestTime
+		}
 		bytesFrom := func(ordinal int64) int64 {
 			return int64(float64(g.Bytes) * float64(max(o.end-max(ordinal, start), 0)) / float64(g.Entries))
 		}
@@ -145,9 +150,7 @@ func (o Outlook) Due(p policy.Policies, wall int64, idle time.Duration) bool {
 	case o.first == o.end:
 		// What compaction has kept may be as far past retention as its segments were.
 		return p.Cleanup.Expire && p.CompactionThreshold > 0 && p.Retention.Age >= 0 && o.compacted.Survivors > 0
-	case p.Cleanup.Compact && p.CompactionThreshold > 0 && o.compacted.Horizon < o.end:
-		return true
-	case p.CompactionThreshold > 0 && o.uncompactedBytes >= p.CompactionThreshold:
+	case p.CompactionThreshold > 0 && (p.Cleanup.Compact || o.uncompactedBytes >= p.CompactionThreshold) && o.cleanable(p, wall):
 		return true
 	case p.Expiry.Messages > 0 && o.unacked < o.end && ageAt(wall, o.unackedTime) > p.Expiry.Messages:
 		return true
@@ -156,12 +159,32 @@ func (o Outlook) Due(p policy.Policies, wall int64, idle time.Duration) bool {
 	case o.evictionDue(p.Backlog, wall):
 		return true
 	}
-	needed := o.unacked != Unknown && o.unacked < o.oldestEnd || o.held < o.oldestEnd || o.awaitsCompaction(p, o.oldestEnd)
+	needed := o.unacked != Unknown && o.unacked < o.oldestEnd || o.held < o.oldestEnd || o.awaitsCompaction(p, o.oldestEnd) && !p.ExpiresCompacted()
 	if p.GroupHold != 0 && o.groupsAt < o.afterOldest {
 		cause, _ := forfeits(p, ageAt(wall, o.oldestTime), o.bytesAfterOldest)
 		needed = needed || cause == ""
 	}
-	return !needed && !p.Retention.Keeps(ageAt(wall, o.oldestTime), o.bytesAfterOldest)
+	return !needed && !o.retainsOldest(p, wall)
+}
+
+// cleanable reports whether the policies' Cleanup lets a compaction start. The ratio
+// does not keep a segment past a retention that applies to it.
+func (o Outlook) cleanable(p policy.Policies, wall int64) bool {
+	dirty := o.end - max(o.compacted.Horizon, o.first)
+	if dirty <= 0 || ageAt(wall, o.uncompactedTime) < p.Cleanup.Lag {
+		return false
+	}
+	return float64(dirty) >= p.Cleanup.DirtyRatio*float64(dirty+o.compacted.Survivors) || p.Cleanup.Expire && !o.retainsOldest(p, wall)
+}
+
+func (o Outlook) retainsOldest(p policy.Policies, wall int64) bool {
+	return p.Retention.Keeps(ageAt(wall, o.oldestTime), o.bytesAfterOldest)
+}
+
+// compactedExpired reports whether only a ledger of older messages holds the oldest segment, and may go.
+func (o Outlook) compactedExpired(p policy.Policies, wall int64) bool {
+	return p.ExpiresCompacted() && o.first < o.end && o.awaitsCompaction(p, o.oldestEnd) &&
+		min(o.unacked, o.held) >= o.oldestEnd && !o.retainsOldest(p, wall)
 }
 
 func (o Outlook) evictionDue(b policy.Backlog, wall int64) bool {

@@ -54,6 +54,7 @@ func (t *Topic) Maintain() {
 		t.checkBacklog()
 		t.subscribes.forgetAfter(t.host.Policies.Rates.Subscribe.Period, now)
 		t.compactIfDue()
+		t.discardCompactedIfExpired()
 		t.sampleRates(now)
 	})
 }

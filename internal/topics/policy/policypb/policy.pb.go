@@ -435,12 +435,14 @@ type KafkaConfigs struct {
 	RetentionMs    *int64 `protobuf:"zigzag64,2,opt,name=retention_ms,json=retention.ms,proto3,oneof" json:"retention_ms,omitempty"`
 	RetentionBytes *int64 `protobuf:"zigzag64,3,opt,name=retention_bytes,json=retention.bytes,proto3,oneof" json:"retention_bytes,omitempty"`
 	// "delete", "compact" or "compact,delete".
-	CleanupPolicy     *string `protobuf:"bytes,4,opt,name=cleanup_policy,json=cleanup.policy,proto3,oneof" json:"cleanup_policy,omitempty"`
-	DeleteRetentionMs *int64  `protobuf:"varint,5,opt,name=delete_retention_ms,json=delete.retention.ms,proto3,oneof" json:"delete_retention_ms,omitempty"`
-	SegmentMs         *int64  `protobuf:"varint,6,opt,name=segment_ms,json=segment.ms,proto3,oneof" json:"segment_ms,omitempty"`
-	SegmentBytes      *int32  `protobuf:"varint,7,opt,name=segment_bytes,json=segment.bytes,proto3,oneof" json:"segment_bytes,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	CleanupPolicy          *string  `protobuf:"bytes,4,opt,name=cleanup_policy,json=cleanup.policy,proto3,oneof" json:"cleanup_policy,omitempty"`
+	DeleteRetentionMs      *int64   `protobuf:"varint,5,opt,name=delete_retention_ms,json=delete.retention.ms,proto3,oneof" json:"delete_retention_ms,omitempty"`
+	SegmentMs              *int64   `protobuf:"varint,6,opt,name=segment_ms,json=segment.ms,proto3,oneof" json:"segment_ms,omitempty"`
+	SegmentBytes           *int32   `protobuf:"varint,7,opt,name=segment_bytes,json=segment.bytes,proto3,oneof" json:"segment_bytes,omitempty"`
+	MinCompactionLagMs     *int64   `protobuf:"varint,8,opt,name=min_compaction_lag_ms,json=min.compaction.lag.ms,proto3,oneof" json:"min_compaction_lag_ms,omitempty"`
+	MinCleanableDirtyRatio *float64 `protobuf:"fixed64,9,opt,name=min_cleanable_dirty_ratio,json=min.cleanable.dirty.ratio,proto3,oneof" json:"min_cleanable_dirty_ratio,omitempty"`
+	unknownFields          protoimpl.UnknownFields
+	sizeCache              protoimpl.SizeCache
 }
 
 func (x *KafkaConfigs) Reset() {
@@ -518,6 +520,20 @@ func (x *KafkaConfigs) GetSegmentMs() int64 {
 func (x *KafkaConfigs) GetSegmentBytes() int32 {
 	if x != nil && x.SegmentBytes != nil {
 		return *x.SegmentBytes
+	}
+	return 0
+}
+
+func (x *KafkaConfigs) GetMinCompactionLagMs() int64 {
+	if x != nil && x.MinCompactionLagMs != nil {
+		return *x.MinCompactionLagMs
+	}
+	return 0
+}
+
+func (x *KafkaConfigs) GetMinCleanableDirtyRatio() float64 {
+	if x != nil && x.MinCleanableDirtyRatio != nil {
+		return *x.MinCleanableDirtyRatio
 	}
 	return 0
 }
@@ -1483,7 +1499,7 @@ const file_internal_topics_policy_policypb_policy_proto_rawDesc = "" +
 	"\x1a_offload_threshold_secondsB\x1a\n" +
 	"\x18_offload_deletion_lag_msB\x1d\n" +
 	"\x1b_older_schema_compatibilityB\x18\n" +
-	"\x16_pause_on_unsaved_acks\"\xaa\x03\n" +
+	"\x16_pause_on_unsaved_acks\"\xe0\x04\n" +
 	"\fKafkaConfigs\x12\x1d\n" +
 	"\x06native\x18\x01 \x01(\bR\rkafkaDefaults\x12'\n" +
 	"\fretention_ms\x18\x02 \x01(\x12H\x00R\fretention.ms\x88\x01\x01\x12-\n" +
@@ -1493,13 +1509,17 @@ const file_internal_topics_policy_policypb_policy_proto_rawDesc = "" +
 	"\n" +
 	"segment_ms\x18\x06 \x01(\x03H\x04R\n" +
 	"segment.ms\x88\x01\x01\x12)\n" +
-	"\rsegment_bytes\x18\a \x01(\x05H\x05R\rsegment.bytes\x88\x01\x01B\x0f\n" +
+	"\rsegment_bytes\x18\a \x01(\x05H\x05R\rsegment.bytes\x88\x01\x01\x129\n" +
+	"\x15min_compaction_lag_ms\x18\b \x01(\x03H\x06R\x15min.compaction.lag.ms\x88\x01\x01\x12A\n" +
+	"\x19min_cleanable_dirty_ratio\x18\t \x01(\x01H\aR\x19min.cleanable.dirty.ratio\x88\x01\x01B\x0f\n" +
 	"\r_retention_msB\x12\n" +
 	"\x10_retention_bytesB\x11\n" +
 	"\x0f_cleanup_policyB\x16\n" +
 	"\x14_delete_retention_msB\r\n" +
 	"\v_segment_msB\x10\n" +
-	"\x0e_segment_bytes\"\xc0\x01\n" +
+	"\x0e_segment_bytesB\x18\n" +
+	"\x16_min_compaction_lag_msB\x1c\n" +
+	"\x1a_min_cleanable_dirty_ratio\"\xc0\x01\n" +
 	"\vPersistence\x12$\n" +
 	"\bensemble\x18\x01 \x01(\x05R\x12bookkeeperEnsemble\x12+\n" +
 	"\fwrite_quorum\x18\x02 \x01(\x05R\x15bookkeeperWriteQuorum\x12'\n" +
