@@ -137,6 +137,15 @@ func TestKcatWithPulsar(t *testing.T) {
 		t.Errorf("Pulsar's consumer got %q, want %q", got, want)
 	}
 
+	// Each reply has one chunk, which is a gap.
+	chunker, err := root.CreateProducer(pulsar.ProducerOptions{Topic: "public/shop/both", DisableBatching: true, EnableChunking: true, ChunkMaxMessageSize: 1000})
+	must(t, err)
+	for _, payload := range [][]byte{make([]byte, 30_000), []byte("after")} {
+		_, err = chunker.Send(ctx, &pulsar.ProducerMessage{Payload: payload})
+		must(t, err)
+	}
+	k.prints("-C -t both -e -o 2 -X check.crcs=true -X message.max.bytes=1000 -X fetch.max.bytes=1000", "after\n")
+
 	_, err = login("public/shop", s.token(t, "stranger")).try("", "-C -t both -e")
 	must(t, refusedWith(err, "Topic authorization failed"))
 	_, err = login("public/shop", "expired-or-mistyped").try("", "-C -t both -e")

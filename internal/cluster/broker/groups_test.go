@@ -26,6 +26,7 @@ import (
 	"geminga/internal/topics/partition"
 	"geminga/internal/topics/policy"
 	"geminga/internal/topics/policy/policypb"
+	"geminga/internal/topics/topic"
 )
 
 // grouped is a group, on one topic, as one broker reaches it.
@@ -230,7 +231,7 @@ func TestRewindCallsOffATrimThatWasDecidedBefore(t *testing.T) {
 		"next coordinator": func(r *rig) { r.must(r.Unload(r.t.Context(), name.GroupLog(name.Default()))) },
 	} {
 		t.Run(how, func(t *testing.T) {
-			run(t, func(_ *testing.T, r *rig) {
+			run(t, func(t *testing.T, r *rig) {
 				r.start()
 				g := r.stockFor("g")
 				g.commit(30)
@@ -249,8 +250,15 @@ func TestRewindCallsOffATrimThatWasDecidedBefore(t *testing.T) {
 				between(r)
 				synctest.Wait()
 				g.commit(12)
-				close(land)
-				g.expectSegments(5*time.Minute, 3)
+				reader := r.readFrom(12)
+				defer reader.Close()
+				_, err := reader.tryPage(1)
+				if close(land); err == nil || errors.Is(err, topic.ErrOutOfRange) {
+					t.Errorf("a consumer that must try again, and not be reset, got %v", err)
+				}
+				if g.expectSegments(5*time.Minute, 3); len(reader.page(1)) == 0 {
+					t.Error("it cannot go on")
+				}
 			})
 		})
 	}

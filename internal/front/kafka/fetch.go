@@ -65,6 +65,13 @@ type fetchPart struct {
 	size    int
 }
 
+// fail keeps a client from spinning on the part's error. The pause is as long as the attempt
+// took, so that the connection's other partitions get at least half of its time.
+func (p *fetchPart) fail(began time.Time) {
+	p.place.failure, p.place.failedAt = p.err, p.asked.FetchOffset
+	p.place.retryAt = time.Now().Add(max(time.Since(began), fetchRetryPause))
+}
+
 // fetch declines sessions, as a broker may. Looking at an idle partition costs little here.
 func (c *conn) fetch(r request, req *kmsg.FetchRequest) kmsg.Response {
 	if r.version >= 7 && req.SessionEpoch > 0 {
@@ -143,7 +150,7 @@ func (f *fetch) awaitLoads(loading []*fetchPart, began time.Time) {
 		p.place.closeReader()
 		if led, err := f.conn.partition(ctx, p.topic.found, p.asked.Partition); err != nil {
 			p.err = err
-			p.place.fail(err, began)
+			p.fail(began)
 		} else {
 			f.attach(p, led, began)
 		}
@@ -202,6 +209,9 @@ func (f *fetch) look(minBytes int) bool {
 			var bytes int64
 			if p.bounds, bytes, p.err = p.place.reader.Look(p.asked.FetchOffset); bytes > 0 && p.place.reader.Allowance() == 0 {
 				bytes = 0
+			}
+			if errors.Is(p.err, topic.ErrTrimming) {
+				p.fail(time.Now())
 			}
 			p.waiting = int(min(bytes, int64(max(p.asked.PartitionMaxBytes, 1))))
 			total += p.waiting

@@ -139,15 +139,15 @@ func (f *fetch) finishRead(p *fetchPart, rest topic.PageRead) {
 	began := time.Now()
 	ctx, cancel := f.request.bounded()
 	defer cancel()
-	if p.page, p.err = rest(ctx); p.err == nil || errors.Is(p.err, topic.ErrOutOfRange) || errors.Is(p.err, topic.ErrClosed) {
+	if p.page, p.err = rest(ctx); p.err == nil || errors.Is(p.err, topic.ErrOutOfRange) ||
+		errors.Is(p.err, topic.ErrTrimming) || errors.Is(p.err, topic.ErrClosed) {
 		return
 	}
 	if cause := context.Cause(f.request.ctx); cause != nil {
 		p.err = notServed(cause)
 		return
 	}
-	p.place.fail(p.err, began)
-	if p.place.failedAt = p.asked.FetchOffset; f.conn.server.fetches.complaints.Allow() {
+	if p.fail(began); f.conn.server.fetches.complaints.Allow() {
 		f.conn.log.Error("a Kafka consumer is stuck on an entry that cannot be read",
 			"topic", p.place.reader.Topic().Name().String(), "offset", p.asked.FetchOffset, "cause", p.err)
 	}
@@ -179,6 +179,11 @@ func (f *fetch) take(p *fetchPart) {
 		if batch.LeaderEpoch() > p.epoch { // Clients would take their metadata for stale.
 			batch = slices.Clone(batch)
 			batch.SetLeaderEpoch(p.epoch)
+		}
+		// librdkafka takes a reply with no record for one whose record did not fit, unless it
+		// has a control batch. Other clients fail on a control batch that is empty.
+		if batch.Count() == 0 && f.conn.usesLibrdkafka() {
+			batch = batch.AsControl()
 		}
 		if obstacle != nil || piece.Lost > 0 {
 			f.noteSkipped(p, offset, piece, obstacle)

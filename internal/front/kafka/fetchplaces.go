@@ -85,12 +85,6 @@ func (p *fetchPlace) closeReader() {
 	}
 }
 
-// fail keeps a client from spinning on an error. The pause is as long as the attempt
-// took, so that the connection's other partitions get at least half of its time.
-func (p *fetchPlace) fail(err error, began time.Time) {
-	p.failure, p.retryAt = err, time.Now().Add(max(time.Since(began), fetchRetryPause))
-}
-
 // closeFetching is called once, after the socket is closed.
 func (c *conn) closeFetching() {
 	for _, place := range c.fetching.places {

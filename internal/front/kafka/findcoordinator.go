@@ -3,7 +3,6 @@ package kafka
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -54,7 +53,7 @@ func (c *conn) checkCoordinatorType(kind int8) error {
 	case transactionCoordinator:
 		// librdkafka gives up on no other code. Java's client hides the message of this one.
 		code := kerr.InvalidRequest
-		if strings.Contains(c.software, "rdkafka") || strings.HasPrefix(c.software, "confluent-kafka") {
+		if c.usesLibrdkafka() {
 			code = kerr.TransactionalIDAuthorizationFailed
 		}
 		return refusal{code, "transactions are not supported; leave transactional.id unset"}

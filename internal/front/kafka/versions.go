@@ -19,6 +19,11 @@ func (c *conn) apiVersions(_ request, req *kmsg.ApiVersionsRequest) kmsg.Respons
 	return resp
 }
 
+// usesLibrdkafka reports whether the client has named that library, or one built on it.
+func (c *conn) usesLibrdkafka() bool {
+	return strings.Contains(c.software, "rdkafka") || strings.HasPrefix(c.software, "confluent-kafka")
+}
+
 func (a api) advertised() kmsg.ApiVersionsResponseApiKey {
 	return kmsg.ApiVersionsResponseApiKey{ApiKey: a.key, MinVersion: a.oldest, MaxVersion: a.newest}
 }

@@ -51,6 +51,11 @@ func (s *Stream) Truncate(hold int64, by audit.Actor) {
 // Trimming reports whether segments that were cut off are still on record.
 func (s *Stream) Trimming() bool { return len(s.trimmed) > 0 }
 
+// MayComeBack reports whether the message with an index is in one of those.
+func (s *Stream) MayComeBack(index int64) bool {
+	return s.Trimming() && index >= max(s.trimmed[0].start.index, s.Floor().Index) && index < s.trimmed[len(s.trimmed)-1].end.index
+}
+
 func (s *Stream) removable(hold int64, retained func(g *segment, newerBytes int64) bool) (n int) {
 	bytes := s.bytes
 	for _, g := range s.segments {

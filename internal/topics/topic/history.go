@@ -15,6 +15,9 @@ import (
 // ErrOutOfRange means that an index lies below the start of the log, or beyond its end.
 var ErrOutOfRange = errors.New("offset is out of range")
 
+// ErrTrimming means that an index lies below the start of the log by a trim that may yet be called off.
+var ErrTrimming = errors.New("the offset's segment is being trimmed; try again")
+
 // IndexBounds are the index of the first message that may be read, and of the next to come.
 type IndexBounds struct{ Start, End int64 }
 

@@ -107,9 +107,13 @@ func (r *IndexReader) Look(index int64) (_ IndexBounds, bytes int64, _ error) {
 		}
 	}
 	log := t.indexed.shown.Load()
+	if !log.has(index) { // The client may have heard of later bounds, and would take a refusal as final.
+		err := t.call(func() error { return t.checkIndex(index) })
+		if log = t.indexed.shown.Load(); err != nil {
+			return log.IndexBounds, 0, err
+		}
+	}
 	switch {
-	case index < log.Start || index > log.End:
-		return log.IndexBounds, 0, log.refuse(index)
 	case index == log.End:
 		r.place, r.tailing = stream.Edge{Ordinal: log.endOrdinal, Index: index}, true
 		r.backlog, r.backlogOf, r.exact = -log.addedBytes, index, true
@@ -123,6 +127,21 @@ func (r *IndexReader) Look(index int64) (_ IndexBounds, bytes int64, _ error) {
 	}
 	return log.IndexBounds, max(r.backlog+log.addedBytes, 1), nil
 }
+
+// checkIndex also shows the log, so that a reader's next look does not find less.
+func (t *Topic) checkIndex(index int64) error {
+	t.showLog()
+	switch bounds := t.indexBounds(); {
+	case bounds.has(index):
+		return nil
+	case t.stream.MayComeBack(index):
+		return ErrTrimming
+	default:
+		return bounds.refuse(index)
+	}
+}
+
+func (b IndexBounds) has(index int64) bool { return index >= b.Start && index <= b.End }
 
 func (b IndexBounds) refuse(index int64) error {
 	return fmt.Errorf("%w: %d is not from %d through %d", ErrOutOfRange, index, b.Start, b.End)
@@ -258,12 +277,9 @@ func (r *IndexReader) Read(index int64, maxBytes int) (page Page, rest PageRead,
 // begin runs on the loop, while the reader's owner waits.
 func (r *IndexReader) begin(index int64, maxBytes, segments int) (Page, *History, error) {
 	t, log := r.topic, r.topic.stream
-	t.showLog() // Its next look must not find less than this.
 	page := Page{IndexBounds: t.indexBounds()}
-	if index < page.Start || index > page.End {
-		return page, nil, page.refuse(index)
-	} else if index == page.End {
-		return page, nil, nil
+	if err := t.checkIndex(index); err != nil || index == page.End {
+		return page, nil, err
 	}
 	if index != r.place.Index {
 		r.tailing = false

@@ -84,6 +84,14 @@ func Empty(baseOffset int64, span int, leaderEpoch int32) Batch {
 	return new(Builder).Finish(Header{BaseOffset: baseOffset, Span: span, LeaderEpoch: leaderEpoch})
 }
 
+// AsControl returns a copy that is marked as a control batch.
+func (b Batch) AsControl() Batch {
+	b = slices.Clone(b)
+	binary.BigEndian.PutUint16(b[atAttributes:], b.attributes()|controlBit)
+	b.seal()
+	return b
+}
+
 // Filter returns a batch that spans the same offsets, and has only the records that
 // keep accepts. As for Records, keep must not wait.
 func (b Batch) Filter(keep func(Record) bool) (Batch, error) {
