@@ -14,17 +14,22 @@ type Limits struct {
 	// Frames that are still arriving have credit of their own, so that a client
 	// that stops halfway cannot keep anyone's whole frames from the disk.
 	Storing, Arriving *Credit
-	Census            Census
+	// Outsized stands in for Arriving for a frame that is far larger than any message.
+	// One of those can take all the credit, and each that stalls keeps it for a Grace.
+	Outsized *Credit
+	Census   Census
 }
 
 // New allows bufferBytes for the messages that are read and not yet durable, and
-// half as much again for large frames that are still arriving.
+// half as much again each for large and for outsized frames that are still arriving.
 func New(bufferBytes int64) *Limits {
-	return &Limits{Storing: NewCredit(bufferBytes), Arriving: NewCredit(bufferBytes / 2)}
+	return &Limits{Storing: NewCredit(bufferBytes), Arriving: NewCredit(bufferBytes / 2), Outsized: NewCredit(bufferBytes / 2)}
 }
 
 // BufferedBytes returns the memory that messages hold on their way to the disk.
-func (l *Limits) BufferedBytes() int64 { return l.Storing.Taken() + l.Arriving.Taken() }
+func (l *Limits) BufferedBytes() int64 {
+	return l.Storing.Taken() + l.Arriving.Taken() + l.Outsized.Taken()
+}
 
 // Accept gives serve each connection, until the listener is closed.
 func Accept(listener net.Listener, log *slog.Logger, serve func(net.Conn)) {

@@ -18,6 +18,7 @@ import (
 
 	"geminga/internal/base/auth"
 	"geminga/internal/base/config"
+	"geminga/internal/base/wire/kafkabatch"
 	"geminga/internal/front/fronttest"
 )
 
@@ -93,6 +94,7 @@ func TestBadFramesCostOnlyTheirConnection(t *testing.T) {
 		"a lying client id":       sized(header(kmsg.Metadata, 1)[:8], []byte{0x7f, 0xff}, number(0)),
 		"too many names":          sized(header(kmsg.Metadata, 1), number(300_000), make([]byte, 600_000)),
 		"too many Produce topics": sized(header(kmsg.Produce, 3), make([]byte, 8), number(1<<20), make([]byte, 6<<20)),
+		"too many batches":        sized(header(kmsg.Produce, 3), []byte{0, 0, 0, 1}, number(0), number(1), []byte{0, 0}, number(40_000), make([]byte, 8*40_000)),
 		"too many assignments":    sized(header(kmsg.SyncGroup, 0), make([]byte, 8), number(1<<20), make([]byte, 6<<20)),
 	} {
 		s := openSocket(t, n)
@@ -101,6 +103,19 @@ func TestBadFramesCostOnlyTheirConnection(t *testing.T) {
 	}
 	if got := exchange(openSocket(t, n), frameOf(kmsg.NewPtrMetadataRequest(), 1), &kmsg.MetadataResponse{Version: 1}); len(got.Brokers) != 1 {
 		t.Errorf("another client got %+v", got)
+	}
+}
+
+func TestHalvesOfHugeFramesHoldUpNoOrdinaryProducer(t *testing.T) {
+	p := newProduced(t, fronttest.Start(t, fronttest.Options{Brokers: 1}), "t")
+	half := append(binary.BigEndian.AppendUint32(nil, 100<<20), make([]byte, 65<<10)...)
+	for range 20 { // Their turns would outlast the producer's deadline.
+		if _, err := openSocket(t, p.node).Write(half); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for offset := range int64(3) {
+		p.expect(8, recordsOf(kafkabatch.Uncompressed, make([]byte, 100<<10)), offset, nil)
 	}
 }
 

@@ -18,12 +18,17 @@ const (
 	maxClientIDBytes = 256
 	// maxElements limits the topics, partitions, members and such of one request.
 	maxElements = 200_000
+	// maxProduceElements is lower, since each keeps some 400 bytes until the client has read its reply.
+	maxProduceElements = 1 << 15
 	// smallRequestBytes can do no harm, whatever they claim.
 	smallRequestBytes = 8 << 10
 	preambleBytes     = 8
 )
 
-var errTooManyElements = fmt.Errorf("%w: a request may name at most %d topics, partitions or other things", errViolation, maxElements)
+var (
+	errTooManyElements = fmt.Errorf("%w: a request may name at most %d topics, partitions or other things", errViolation, maxElements)
+	errTooManyBatches  = fmt.Errorf("%w: a Produce may name at most %d topics and partitions; send smaller requests", errViolation, maxProduceElements)
+)
 
 func readPreamble(frame []byte) (key, version int16, correlation int32, ok bool) {
 	if len(frame) < preambleBytes {
@@ -50,6 +55,8 @@ func (c *conn) decode(r *request, frame []byte) (kmsg.Request, error) {
 	}
 	walked := !small && w.walk(kmsg.Key(r.key), r.version)
 	switch {
+	case r.key == int16(kmsg.Produce) && w.elements > maxProduceElements:
+		return nil, errTooManyBatches
 	case w.elements > maxElements:
 		return nil, errTooManyElements
 	case !w.Ok():

@@ -38,14 +38,18 @@ type frameReader struct {
 
 func (r *frameReader) init(c *conn) { r.conn, r.buffer = c, make([]byte, minReadBuffer) }
 
+func (r *frameReader) nextKey() kmsg.Key {
+	return kmsg.Key(binary.BigEndian.Uint16(r.unread[sizeBytes:]))
+}
+
 // limit is the largest frame that starts as unread does. A stranger gets no more than the buffer.
 func (r *frameReader) limit() int {
 	if !r.conn.session.admitted {
 		return maxReadBuffer - sizeBytes
 	}
-	switch kmsg.Key(binary.BigEndian.Uint16(r.unread[sizeBytes:])) {
+	switch r.nextKey() {
 	case kmsg.Produce:
-		return max(maxProduceBytes, r.conn.server.opts.MaxMessageSize+maxRequestBytes)
+		return max(maxProduceBytes, r.conn.server.ordinaryFrameBytes())
 	case kmsg.SyncGroup:
 		return maxSyncBytes
 	}
@@ -67,7 +71,7 @@ func (r *frameReader) next() (frame []byte, ok bool, err error) {
 	}
 	// A client that needs no login may open with a large request.
 	if !r.conn.session.admitted && size <= maxProduceBytes {
-		_ = r.conn.admit(int16(binary.BigEndian.Uint16(r.unread[sizeBytes:]))) // If it fails, so does the limit.
+		_ = r.conn.admit(r.nextKey().Int16()) // If it fails, so does the limit.
 	}
 	if size > int64(r.limit()) {
 		return nil, false, fmt.Errorf("%w: a request of %d bytes is over the limit of %d; is this a Kafka client, with the port's security protocol?",
@@ -114,14 +118,25 @@ func (r *frameReader) setDeadline() error {
 	return errors.Join(c.socket.SetReadDeadline(deadline), context.Cause(c.ctx))
 }
 
+// ordinaryFrameBytes holds a Produce with the largest batch.
+func (s *Server) ordinaryFrameBytes() int { return s.opts.MaxMessageSize + maxRequestBytes }
+
+func (s *Server) frameCredit(size int) *admission.Credit {
+	if size > s.ordinaryFrameBytes() {
+		return s.opts.Limits.Outsized
+	}
+	return s.opts.Limits.Arriving
+}
+
 // readLarge reads a frame into memory of its own, and handles it.
 func (r *frameReader) readLarge(size int) error {
-	c, credit := r.conn, r.conn.server.opts.Limits.Arriving
+	c, credit := r.conn, r.conn.server.frameCredit(size)
 	if err := credit.Take(c.ctx, int64(size)); err != nil {
 		return err
 	}
 	var own []byte
-	if kmsg.Key(binary.BigEndian.Uint16(r.unread[sizeBytes:])) == kmsg.Produce {
+	produce := r.nextKey() == kmsg.Produce
+	if produce {
 		own = c.producing.frameMemory(entry.HeaderSize + size)
 		defer c.producing.returnFrame()
 	} else {
@@ -138,7 +153,7 @@ func (r *frameReader) readLarge(size int) error {
 		}
 		return context.Cause(c.ctx)
 	})
-	if err != nil || kmsg.Key(binary.BigEndian.Uint16(frame)) != kmsg.Produce {
+	if err != nil || !produce {
 		// Other requests may wait for minutes, and a connection has one at a time.
 		if credit.Release(int64(size)); err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"geminga/internal/base/entry"
 	"geminga/internal/base/wire/kafkabatch"
 	"geminga/internal/front/admission"
 	"geminga/internal/topics/access"
@@ -26,8 +27,8 @@ const (
 	maxProduceWait = time.Minute
 	// maxAttaching limits the producers that one request is attaching at a time.
 	maxAttaching = 256
-	// maxUnanswered limits the topics and partitions in a connection's owed replies, but for one request's.
-	maxUnanswered = 1 << 16
+	// maxUnanswered limits the topics and partitions in a connection's owed replies, unless they are one request's.
+	maxUnanswered = 1 << 14
 	// pacedPatience is how long a request that waits for a rate keeps memory that others want.
 	pacedPatience = 250 * time.Millisecond
 )
@@ -150,8 +151,11 @@ func (run *produceRun) start(req *kmsg.ProduceRequest) (waiting []*producePart) 
 		for j, partition := range asked.Partitions {
 			part := &parts[j]
 			part.topic, part.records, part.claim = found, partition.Records, claimOf(partition.Records)
-			err := run.joinLane(part, laneKey{asked.Topic, asked.TopicID, partition.Partition}, findErr)
-			if err != nil {
+			err := findErr
+			if err == nil {
+				_, err = found.resolved(partition.Partition)
+			}
+			if err = run.joinLane(part, laneKey{asked.Topic, asked.TopicID, partition.Partition}, err); err != nil {
 				part.refuse(err)
 			} else if !run.advance(part) {
 				waiting = append(waiting, part)
@@ -259,5 +263,6 @@ func (run *produceRun) await(waiting []*producePart) {
 
 // inOthersWay reports whether the request has had a large frame's memory for too long (P7).
 func (run *produceRun) inOthersWay() bool {
-	return run.own != nil && run.server.opts.Limits.Arriving.Wanted() && (!run.pacedSince.IsZero() || time.Since(run.arrived) >= admission.Grace)
+	return run.own != nil && run.server.frameCredit(len(run.own)-entry.HeaderSize).Wanted() &&
+		(!run.pacedSince.IsZero() || time.Since(run.arrived) >= admission.Grace)
 }

@@ -2,16 +2,19 @@ package kafka_test
 
 import (
 	"bytes"
+	"compress/gzip"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/klauspost/compress/snappy"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -116,6 +119,12 @@ func withAttributes(attributes byte) []byte {
 	return b
 }
 
+// legacyMessage has magic 0, and no key.
+func legacyMessage(codec kafkabatch.Codec, value []byte) []byte {
+	message := append([]byte{0, byte(codec), 0xff, 0xff, 0xff, 0xff}, sized(value)...)
+	return append(make([]byte, 8), sized(binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(message)), message)...)
+}
+
 // storedBatches returns those that the bookie has, by their ledgers' order.
 func storedBatches(c *fronttest.Cluster) (batches []kafkabatch.Batch) {
 	for _, id := range slices.Sorted(slices.Values(c.Bookie.Ledgers())) {
@@ -146,8 +155,7 @@ func TestProduceStoresBatchesAsTheyCameInEveryVersion(t *testing.T) {
 		}
 	}
 
-	message := []byte{0, 0, 0xff, 0xff, 0xff, 0xff, 0, 0, 0, 1, 'v'} // Magic 0, with no key.
-	legacy := append(make([]byte, 8), sized(binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(message)), message)...)
+	legacy := legacyMessage(kafkabatch.Uncompressed, []byte("v"))
 	p.expect(3, legacy, -1, kerr.InvalidRecord)
 	p.expect(0, legacy, 28, nil)
 
@@ -230,6 +238,22 @@ func TestProduceRefusesBadBatchesAndStoresNothingOfThem(t *testing.T) {
 
 	guarded := fronttest.Start(t, fronttest.Options{Brokers: 1, Access: access.Rules{Enforced: true}})
 	newProduced(t, guarded, "t").expect(8, good, -1, kerr.TopicAuthorizationFailed)
+}
+
+func TestAMessageSetMayNotGrowPastTheLimitAsABatch(t *testing.T) {
+	p := newProduced(t, fronttest.Start(t, fronttest.Options{Brokers: 1}), "t")
+	value, rng := make([]byte, 5<<20), rand.New(rand.NewPCG(1, 1))
+	for i := range value {
+		value[i] = byte(rng.IntN(2))
+	}
+	var packed bytes.Buffer
+	w, _ := gzip.NewWriterLevel(&packed, gzip.HuffmanOnly)
+	if _, err := w.Write(legacyMessage(kafkabatch.Uncompressed, value)); errors.Join(err, w.Close()) != nil || packed.Len() > 1e6 {
+		t.Fatal(err, packed.Len())
+	}
+	// The batch gets the last wrapper's codec, which does far worse on these bytes.
+	last := legacyMessage(kafkabatch.Snappy, snappy.Encode(nil, legacyMessage(kafkabatch.Uncompressed, nil)))
+	p.expect(2, append(legacyMessage(kafkabatch.Gzip, packed.Bytes()), last...), -1, kerr.MessageTooLarge)
 }
 
 type stayingClient struct{}

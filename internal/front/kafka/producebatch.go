@@ -54,14 +54,17 @@ func (run *produceRun) admitBatch(part *producePart) error {
 
 func (run *produceRun) checkBatch(records []byte) (batch kafkabatch.Batch, summary kafkabatch.Summary, err error) {
 	limit := run.server.opts.MaxMessageSize
-	if len(records) > limit {
-		return nil, summary, fmt.Errorf("%w: it has %d bytes, and maxMessageSize is %d; send smaller batches, or raise that", kafkabatch.ErrTooLarge, len(records), limit)
+	if err := checkBatchSize(records, limit); err != nil {
+		return nil, summary, err
 	}
 	if run.unpacking += unpackingRatio * len(records); run.unpacking < 0 {
 		return nil, summary, errUnpacking
 	}
 	if run.version < 3 && kafkabatch.IsLegacy(records) {
-		if records, err = kafkabatch.FromLegacy(records); err != nil {
+		if records, err = kafkabatch.FromLegacy(records); err == nil {
+			err = checkBatchSize(records, limit) // It may have grown.
+		}
+		if err != nil {
 			run.unpacking -= kafkabatch.MaxPlainBytes // It does not say how far it came.
 			return nil, summary, err
 		}
@@ -81,6 +84,13 @@ func (run *produceRun) checkBatch(records []byte) (batch kafkabatch.Batch, summa
 		err = convert.FitsPulsar(batch, summary, limit)
 	}
 	return batch, summary, err
+}
+
+func checkBatchSize(records []byte, limit int) error {
+	if len(records) > limit {
+		return fmt.Errorf("%w: it has %d bytes, and maxMessageSize is %d; send smaller batches, or raise that", kafkabatch.ErrTooLarge, len(records), limit)
+	}
+	return nil
 }
 
 // take flushes before it waits, since what is gathered holds some of the credit.

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -22,6 +23,8 @@ import (
 const (
 	// maxLanes limits the partitions that a connection has lately produced to.
 	maxLanes = 100_000
+	// maxStrayLanes limits those that are opened between two sweeps for partitions that were not found.
+	maxStrayLanes = 1024
 	// A lane that is unused for laneIdleTime is closed within laneSweepPause. That is
 	// longer than any request waits, and shorter than a topic keeps an unused ledger open.
 	laneIdleTime   = 4 * time.Minute
@@ -45,6 +48,7 @@ type producing struct {
 
 	mu      sync.Mutex
 	lanes   map[laneKey]*produceLane
+	strays  int
 	sweeper *time.Timer // Set while there are lanes.
 }
 
@@ -121,10 +125,10 @@ func (run *produceRun) joinLane(part *producePart, key laneKey, findErr error) e
 		return findErr
 	}
 	p := &run.producing
-	lane := p.lane(key, run.arrived)
+	lane := p.lane(key, findErr != nil, run.arrived)
 	switch {
 	case lane == nil:
-		return errTooManyLanes
+		return cmp.Or[error](findErr, errTooManyLanes)
 	case lane.request == p.requests:
 		return errNamedTwice
 	}
@@ -133,13 +137,16 @@ func (run *produceRun) joinLane(part *producePart, key laneKey, findErr error) e
 }
 
 // lane returns nil if there are too many.
-func (p *producing) lane(key laneKey, now time.Time) *produceLane {
+func (p *producing) lane(key laneKey, stray bool, now time.Time) *produceLane {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	lane := p.lanes[key]
 	if lane == nil {
-		if len(p.lanes) >= maxLanes {
+		if len(p.lanes) >= maxLanes || stray && p.strays >= maxStrayLanes {
 			return nil
+		}
+		if stray {
+			p.strays++
 		}
 		if p.lanes == nil {
 			p.lanes, p.sweeper = map[laneKey]*produceLane{}, time.AfterFunc(laneSweepPause, func() { p.sweep(laneIdleTime) })
@@ -156,6 +163,7 @@ func (p *producing) sweep(idle time.Duration) {
 	var closed []*produceLane
 	now := time.Now()
 	p.mu.Lock()
+	p.strays = 0
 	maps.DeleteFunc(p.lanes, func(_ laneKey, lane *produceLane) bool {
 		unused := now.Sub(lane.lastUsed) >= idle
 		if unused {

@@ -60,8 +60,11 @@ func (o *laneOrder) fail(claim batchClaim, request uint64, err error) {
 	if !claim.idempotent {
 		later = !o.failed.idempotent && request > o.failedIn
 	}
-	if !later || !now.Before(o.until) {
+	switch {
+	case !later || !now.Before(o.until):
 		o.failed, o.failedIn, o.until = claim, request, now.Add(repeatPatience)
+	case claim.idempotent: // Those behind it may have had to wait for all that time.
+		o.until = now.Add(repeatPatience)
 	}
 }
 

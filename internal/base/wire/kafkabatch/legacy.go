@@ -5,9 +5,15 @@ import (
 	"fmt"
 	"hash/crc32"
 	"slices"
+	"sync"
 
 	"github.com/pierrec/lz4/v4"
+
+	"geminga/internal/base/lanes"
 )
+
+// upgrading bounds the memory of the batches that are being built from compressed message sets.
+var upgrading lanes.Lanes
 
 // IsLegacy reports whether data opens with a message of magic 0 or 1.
 func IsLegacy(data []byte) bool { return len(data) > atMagic && data[atMagic] < magic }
@@ -16,6 +22,11 @@ func IsLegacy(data []byte) bool { return len(data) > atMagic && data[atMagic] < 
 // compressed as the set was. Records of magic 0 have no timestamp.
 func FromLegacy(set []byte) (Batch, error) {
 	var u upgrade
+	defer func() {
+		if u.lane != nil {
+			u.lane.Unlock()
+		}
+	}()
 	if err := u.addSet(set, nil); err != nil {
 		return nil, err
 	}
@@ -29,7 +40,8 @@ func FromLegacy(set []byte) (Batch, error) {
 type upgrade struct {
 	Builder
 	codec        Codec
-	decompressed int // In all, so that many wrappers cost no more than one.
+	lane         *sync.Mutex // Held from the first wrapper on.
+	decompressed int         // In all, so that many wrappers cost no more than one.
 }
 
 // legacyMessage is a record or, if it has a codec, the wrapper of a set in its value.
@@ -70,6 +82,9 @@ func (u *upgrade) unwrap(m legacyMessage) error {
 	}
 	if m.codec == LZ4 && m.magic == 0 {
 		m.Value = mendLZ4Header(m.Value)
+	}
+	if u.lane == nil {
+		u.lane = upgrading.Enter()
 	}
 	d := openDecoder()
 	defer d.close()
