@@ -42,6 +42,13 @@ func (h *History) Restored(name string) {
 	}
 }
 
+// Doomed reports whether a deletion has been asked for, and is not known to be undone.
+func (h *History) Doomed(name string) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.things[name] != nil && h.things[name].doomed != 0
+}
+
 // Seeking records that a client is about to ask whether something exists. It
 // calls answer if it is told for sure.
 func (h *History) Seeking(name string) (answer func(exists bool)) {

@@ -163,7 +163,7 @@ func (c *kafkaConsumer) keepOffsets(l *kafkaLink) error {
 }
 
 func (c *kafkaConsumer) recall(l *kafkaLink, claim *kafkaClaim) (stale, _ error) {
-	answered := claim.group.Recalling()
+	answered, doomed := claim.group.Recalling(), c.cluster.history.Doomed(c.topic.name)
 	req := kmsg.OffsetFetchRequest{Version: 7, Group: c.group, RequireStable: true, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: c.topic.kafkaName(), Partitions: []int32{claim.index}}}}
 	resp, err := req.RequestWith(c.ctx, l)
 	if err != nil {
@@ -175,6 +175,9 @@ func (c *kafkaConsumer) recall(l *kafkaLink, claim *kafkaClaim) (stale, _ error)
 	answer := resp.Topics[0].Partitions[0]
 	if err := c.judge("OffsetFetch", answer.ErrorCode); err != nil {
 		return nil, err
+	}
+	if answer.Offset < 0 && (doomed || c.cluster.history.Doomed(c.topic.name)) {
+		return nil, kerr.UnknownTopicOrPartition // As in Kafka, a deleted topic shows no offsets.
 	}
 	var metadata string
 	if answer.Metadata != nil {
