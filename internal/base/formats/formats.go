@@ -51,7 +51,9 @@ var (
 
 // What level 3 adds.
 var (
-	Kafka = Feature{3, "writing through Kafka's protocol"}
+	Kafka   = Feature{3, "writing through Kafka's protocol"}
+	Tier    = Feature{3, "tiered storage"}
+	Restore = Feature{3, "a backup or a restore"}
 )
 
 // Build is what a node publishes of its program. It is zero for one of the First level.
