@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -41,10 +42,13 @@ func Load(ctx context.Context, host *partition.Host, records partition.Records, 
 // A listing is a segment's record, with its ledger once that is opened.
 type listing struct {
 	id     int64
+	named  int64
 	record *streampb.Segment
 	ledger *ledger.Ledger
 }
 
+// decodeListings returns them in the log's order. That of their keys is another if
+// a restore has filled their ledgers out of turn.
 func decodeListings(kvs []meta.KV) ([]*listing, error) {
 	listings := make([]*listing, len(kvs))
 	for i, kv := range kvs {
@@ -56,11 +60,15 @@ func decodeListings(kvs []meta.KV) ([]*listing, error) {
 		if err := meta.Decode(kv, record); err != nil {
 			return nil, err
 		}
-		if record.GetLedger() == nil {
+		if record.GetPlace() == nil {
 			return nil, fmt.Errorf("%w: %q keeps its entries in a kind of place that is unknown; run a newer geminga", meta.ErrBadRecord, kv.Key)
 		}
-		listings[i] = &listing{id: id, record: record}
+		listings[i] = &listing{id: id, named: id, record: record}
+		if restored := record.GetRestored(); restored != nil {
+			listings[i].named = restored.GetIdLedger()
+		}
 	}
+	slices.SortStableFunc(listings, func(a, b *listing) int { return cmp.Compare(a.named, b.named) })
 	return listings, nil
 }
 
@@ -93,7 +101,7 @@ func (s *Stream) loadSegment(ctx context.Context, l *listing) (err error) {
 			return err
 		}
 	}
-	g := &segment{ledger: l.ledger, epoch: l.record.GetEpoch(), start: s.end, end: s.end}
+	g := &segment{ledger: l.ledger, named: l.named, epoch: l.record.GetEpoch(), start: s.end, end: s.end}
 	s.lastLedger = max(s.lastLedger, l.id)
 
 	if extent := l.record.GetExtent(); extent != nil {

@@ -14,7 +14,7 @@ const originKey = "origin"
 // origin is the record of where the log starts.
 type origin struct {
 	mark   mark  // After the segments that were trimmed.
-	ledger int64 // The last of those.
+	ledger int64 // The last of those, as ids name it.
 	floor  Edge
 }
 

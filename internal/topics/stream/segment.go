@@ -32,6 +32,8 @@ func markOf(m *streampb.Mark) mark {
 // segment is the confirmed entries of one ledger.
 type segment struct {
 	ledger *ledger.Ledger
+	// named is the ledger that its entries' ids name: its own, unless they came from a backup.
+	named int64
 	// ledgerEnd is set once it is sealed. After a loss the segment may be longer.
 	ledgerEnd     ledger.End
 	epoch         int32
@@ -64,11 +66,21 @@ func encodeSegment(epoch int32, extent *streampb.Extent) []byte {
 	})
 }
 
+func encodeRestored(epoch int32, extent *streampb.Extent, named int64) []byte {
+	return meta.Encode(&streampb.Segment{
+		Epoch: epoch, Extent: extent, Place: &streampb.Segment_Restored{Restored: &streampb.Restored{IdLedger: named}},
+	})
+}
+
 func (g *segment) closedRecord() []byte {
-	return encodeSegment(g.epoch, &streampb.Extent{
+	extent := &streampb.Extent{
 		Start: g.start.record(), End: g.end.record(),
 		Bytes: g.bytes, LastBatchSize: int32(g.lastBatchSize),
-	})
+	}
+	if g.named != g.ledger.ID() {
+		return encodeRestored(g.epoch, extent, g.named)
+	}
+	return encodeSegment(g.epoch, extent)
 }
 
 // segmentOf returns the segment that holds an entry from First up to End.
@@ -88,18 +100,18 @@ func (s *Stream) ID(ordinal int64) entry.ID {
 }
 
 func (g *segment) idOf(ordinal int64) entry.ID {
-	return entry.ID{Ledger: g.ledger.ID(), Entry: ordinal - g.start.ordinal}
+	return entry.ID{Ledger: g.named, Entry: ordinal - g.start.ordinal}
 }
 
 // Find returns the first entry with the id or a higher one, or End if there is
 // none, and reports whether it has that very id.
 func (s *Stream) Find(id entry.ID) (ordinal int64, exact bool) {
-	i := sort.Search(len(s.segments), func(i int) bool { return s.segments[i].ledger.ID() >= id.Ledger })
+	i := sort.Search(len(s.segments), func(i int) bool { return s.segments[i].named >= id.Ledger })
 	if i == len(s.segments) {
 		return s.End(), false
 	}
 	switch g := s.segments[i]; {
-	case g.ledger.ID() > id.Ledger || id.Entry < 0:
+	case g.named > id.Ledger || id.Entry < 0:
 		return g.start.ordinal, false
 	case id.Entry >= g.entries():
 		return g.end.ordinal, false
@@ -116,7 +128,7 @@ func (s *Stream) Before(ordinal int64) entry.ID {
 	case ordinal > s.First():
 		return s.ID(ordinal - 1)
 	case len(s.segments) > 0:
-		return entry.ID{Ledger: s.segments[0].ledger.ID(), Entry: -1}
+		return entry.ID{Ledger: s.segments[0].named, Entry: -1}
 	default:
 		return entry.Earliest
 	}
@@ -138,7 +150,10 @@ func (s *Stream) At(ordinal int64) entry.ID {
 
 // Segment describes one ledger of a stream.
 type Segment struct {
-	Ledger, Entries, Bytes int64
+	// Ledger is the one that its message ids name, and Holder the one that has its
+	// entries. They differ if it came from a backup.
+	Ledger, Holder int64
+	Entries, Bytes int64
 	// LastTime is when its newest entry arrived. It is zero if there is none.
 	LastTime time.Time
 	// Open is set on the one being written.
@@ -150,7 +165,7 @@ func (s *Stream) Segments() []Segment {
 	all := make([]Segment, len(s.segments))
 	for i, g := range s.segments {
 		all[i] = Segment{
-			Ledger: g.ledger.ID(), Entries: g.entries(),
+			Ledger: g.named, Holder: g.ledger.ID(), Entries: g.entries(),
 			Bytes: g.bytes, Open: s.head != nil && s.head.segment == g,
 		}
 		if g.entries() > 0 {

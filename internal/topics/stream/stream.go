@@ -3,6 +3,7 @@
 //
 // Entries have two names. Clients know their ids, (ledger, entry). The broker
 // counts them by ordinal, from the partition's first entry ever, with no gaps.
+// A segment that came from a backup keeps its ids, in a ledger with a higher one.
 //
 // Invariants:
 //   - Nothing at or past End can be read, and End passes an entry only when an
@@ -38,7 +39,7 @@ type Stream struct {
 	accepted   mark       // After the last entry appended.
 	sent       int64      // The first entry not yet given to a ledger.
 	lastLedger int64      // The highest ledger ever listed.
-	lastGone   int64      // The highest that was trimmed.
+	lastGone   int64      // The highest that was trimmed, as ids name it.
 	added      int64      // Entries confirmed since the load.
 	addedBytes int64      // Their size.
 	origin     origin     // As it is on record.
@@ -282,7 +283,7 @@ func (s *Stream) seal() {
 func (s *Stream) useSpare(now time.Time) {
 	spare := s.spare
 	s.spare = nil
-	g := &segment{ledger: spare.Ledger, epoch: s.host.Claim.Epoch(), start: s.end, end: s.end}
+	g := &segment{ledger: spare.Ledger, named: spare.ID(), epoch: s.host.Claim.Epoch(), start: s.end, end: s.end}
 	s.segments = append(s.segments, g)
 	s.head = &head{stream: s, segment: g, layout: spare.Layout, since: now}
 	s.head.writer = s.host.Writer(spare.Ledger, s.head)

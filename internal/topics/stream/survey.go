@@ -17,10 +17,10 @@ func Survey(records partition.Records) (first int64, segments []Segment, _ error
 	}
 	listings, err := decodeListings(records.Under(string(partition.Segments)))
 	for _, l := range listings {
-		segment := Segment{Ledger: l.id, Open: true}
+		segment := Segment{Ledger: l.named, Holder: l.id, Open: true}
 		if extent := l.record.GetExtent(); extent != nil {
 			segment = Segment{
-				Ledger: l.id, Entries: extent.GetEnd().GetOrdinal() - extent.GetStart().GetOrdinal(),
+				Ledger: l.named, Holder: l.id, Entries: extent.GetEnd().GetOrdinal() - extent.GetStart().GetOrdinal(),
 				Bytes: extent.GetBytes(), LastTime: time.UnixMilli(extent.GetEnd().GetBrokerTime()),
 			}
 		}
@@ -59,7 +59,7 @@ func EndingOf(records partition.Records) (ending Ending, _ error) {
 		if extent == nil {
 			return Ending{}, ErrOpen
 		}
-		end, lastLedger, ending.Bytes = markOf(extent.GetEnd()), l.id, ending.Bytes+extent.GetBytes()
+		end, lastLedger, ending.Bytes = markOf(extent.GetEnd()), l.named, ending.Bytes+extent.GetBytes()
 	}
 	ending.End, ending.Origin = end.ordinal, origin{mark: end, ledger: lastLedger}.encode()
 	return ending, nil

@@ -73,7 +73,7 @@ func (s *Stream) cutFront(n int, why grounds) {
 	}
 	s.trimmed, s.trimmedBy, s.trimAfter = append(s.trimmed, s.segments[:n]...), why, time.Time{}
 	s.bytes -= sizeOf(s.segments[:n])
-	s.lastGone, s.segments = s.segments[n-1].ledger.ID(), slices.Delete(s.segments, 0, n)
+	s.lastGone, s.segments = s.segments[n-1].named, slices.Delete(s.segments, 0, n)
 }
 
 func sizeOf(segments []*segment) (bytes int64) {
@@ -94,7 +94,7 @@ func (s *Stream) dropTrimmed() {
 		ids[i] = g.ledger.ID()
 	}
 	last, why, order := batch[len(batch)-1], s.trimmedBy, s.orderFor(batch)
-	next := origin{last.end, last.ledger.ID(), s.origin.floor}
+	next := origin{last.end, last.named, s.origin.floor}
 	record := removal.Put(s.host.Claim.Key(originKey), next.encode())
 	s.busy = true
 	s.host.Try(func(ctx context.Context) error {

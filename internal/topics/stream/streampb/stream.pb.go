@@ -92,7 +92,7 @@ func (x *Mark) GetProducerTime() int64 {
 	return 0
 }
 
-// Segment describes the entries whose ids have the ledger id in its key.
+// Segment describes the entries of the ledger in its key.
 type Segment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The ownership epoch under which it was written.
@@ -103,6 +103,7 @@ type Segment struct {
 	// Types that are valid to be assigned to Place:
 	//
 	//	*Segment_Ledger
+	//	*Segment_Restored
 	Place         isSegment_Place `protobuf_oneof:"place"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -168,6 +169,15 @@ func (x *Segment) GetLedger() *InLedger {
 	return nil
 }
 
+func (x *Segment) GetRestored() *Restored {
+	if x != nil {
+		if x, ok := x.Place.(*Segment_Restored); ok {
+			return x.Restored
+		}
+	}
+	return nil
+}
+
 type isSegment_Place interface {
 	isSegment_Place()
 }
@@ -177,7 +187,14 @@ type Segment_Ledger struct {
 	Ledger *InLedger `protobuf:"bytes,3,opt,name=ledger,proto3,oneof"`
 }
 
+type Segment_Restored struct {
+	// So they are, but they came from a backup, and their ids name another.
+	Restored *Restored `protobuf:"bytes,4,opt,name=restored,proto3,oneof"`
+}
+
 func (*Segment_Ledger) isSegment_Place() {}
+
+func (*Segment_Restored) isSegment_Place() {}
 
 type InLedger struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -215,6 +232,51 @@ func (*InLedger) Descriptor() ([]byte, []int) {
 	return file_internal_topics_stream_streampb_stream_proto_rawDescGZIP(), []int{2}
 }
 
+type Restored struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the entries' ids have in a ledger's place. It is below the key's.
+	IdLedger      int64 `protobuf:"varint,1,opt,name=id_ledger,json=idLedger,proto3" json:"id_ledger,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Restored) Reset() {
+	*x = Restored{}
+	mi := &file_internal_topics_stream_streampb_stream_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Restored) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Restored) ProtoMessage() {}
+
+func (x *Restored) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_topics_stream_streampb_stream_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Restored.ProtoReflect.Descriptor instead.
+func (*Restored) Descriptor() ([]byte, []int) {
+	return file_internal_topics_stream_streampb_stream_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Restored) GetIdLedger() int64 {
+	if x != nil {
+		return x.IdLedger
+	}
+	return 0
+}
+
 // Extent is what a closed segment holds. It is never empty.
 type Extent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -229,7 +291,7 @@ type Extent struct {
 
 func (x *Extent) Reset() {
 	*x = Extent{}
-	mi := &file_internal_topics_stream_streampb_stream_proto_msgTypes[3]
+	mi := &file_internal_topics_stream_streampb_stream_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -241,7 +303,7 @@ func (x *Extent) String() string {
 func (*Extent) ProtoMessage() {}
 
 func (x *Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_stream_streampb_stream_proto_msgTypes[3]
+	mi := &file_internal_topics_stream_streampb_stream_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -254,7 +316,7 @@ func (x *Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extent.ProtoReflect.Descriptor instead.
 func (*Extent) Descriptor() ([]byte, []int) {
-	return file_internal_topics_stream_streampb_stream_proto_rawDescGZIP(), []int{3}
+	return file_internal_topics_stream_streampb_stream_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Extent) GetStart() *Mark {
@@ -289,7 +351,7 @@ func (x *Extent) GetLastBatchSize() int32 {
 type Origin struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Mark  *Mark                  `protobuf:"bytes,1,opt,name=mark,proto3" json:"mark,omitempty"`
-	// The last ledger trimmed. Later ones have higher ids.
+	// The last ledger trimmed, as message ids name it. Later ones have higher ids.
 	Ledger int64 `protobuf:"varint,2,opt,name=ledger,proto3" json:"ledger,omitempty"`
 	// The floor: the first message that may be read, and the entry that holds it.
 	// It may lie inside a segment, or below the mark if compaction keeps entries.
@@ -301,7 +363,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_internal_topics_stream_streampb_stream_proto_msgTypes[4]
+	mi := &file_internal_topics_stream_streampb_stream_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -313,7 +375,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_topics_stream_streampb_stream_proto_msgTypes[4]
+	mi := &file_internal_topics_stream_streampb_stream_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -326,7 +388,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_internal_topics_stream_streampb_stream_proto_rawDescGZIP(), []int{4}
+	return file_internal_topics_stream_streampb_stream_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Origin) GetMark() *Mark {
@@ -367,14 +429,17 @@ const file_internal_topics_stream_streampb_stream_proto_rawDesc = "" +
 	"\x05index\x18\x02 \x01(\x03R\x05index\x12\x1f\n" +
 	"\vbroker_time\x18\x03 \x01(\x03R\n" +
 	"brokerTime\x12#\n" +
-	"\rproducer_time\x18\x04 \x01(\x03R\fproducerTime\"\x8c\x01\n" +
+	"\rproducer_time\x18\x04 \x01(\x03R\fproducerTime\"\xc4\x01\n" +
 	"\aSegment\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x05R\x05epoch\x12.\n" +
 	"\x06extent\x18\x02 \x01(\v2\x16.geminga.stream.ExtentR\x06extent\x122\n" +
-	"\x06ledger\x18\x03 \x01(\v2\x18.geminga.stream.InLedgerH\x00R\x06ledgerB\a\n" +
+	"\x06ledger\x18\x03 \x01(\v2\x18.geminga.stream.InLedgerH\x00R\x06ledger\x126\n" +
+	"\brestored\x18\x04 \x01(\v2\x18.geminga.stream.RestoredH\x00R\brestoredB\a\n" +
 	"\x05place\"\n" +
 	"\n" +
-	"\bInLedger\"\x9a\x01\n" +
+	"\bInLedger\"'\n" +
+	"\bRestored\x12\x1b\n" +
+	"\tid_ledger\x18\x01 \x01(\x03R\bidLedger\"\x9a\x01\n" +
 	"\x06Extent\x12*\n" +
 	"\x05start\x18\x01 \x01(\v2\x14.geminga.stream.MarkR\x05start\x12&\n" +
 	"\x03end\x18\x02 \x01(\v2\x14.geminga.stream.MarkR\x03end\x12\x14\n" +
@@ -399,25 +464,27 @@ func file_internal_topics_stream_streampb_stream_proto_rawDescGZIP() []byte {
 	return file_internal_topics_stream_streampb_stream_proto_rawDescData
 }
 
-var file_internal_topics_stream_streampb_stream_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_internal_topics_stream_streampb_stream_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_internal_topics_stream_streampb_stream_proto_goTypes = []any{
 	(*Mark)(nil),     // 0: geminga.stream.Mark
 	(*Segment)(nil),  // 1: geminga.stream.Segment
 	(*InLedger)(nil), // 2: geminga.stream.InLedger
-	(*Extent)(nil),   // 3: geminga.stream.Extent
-	(*Origin)(nil),   // 4: geminga.stream.Origin
+	(*Restored)(nil), // 3: geminga.stream.Restored
+	(*Extent)(nil),   // 4: geminga.stream.Extent
+	(*Origin)(nil),   // 5: geminga.stream.Origin
 }
 var file_internal_topics_stream_streampb_stream_proto_depIdxs = []int32{
-	3, // 0: geminga.stream.Segment.extent:type_name -> geminga.stream.Extent
+	4, // 0: geminga.stream.Segment.extent:type_name -> geminga.stream.Extent
 	2, // 1: geminga.stream.Segment.ledger:type_name -> geminga.stream.InLedger
-	0, // 2: geminga.stream.Extent.start:type_name -> geminga.stream.Mark
-	0, // 3: geminga.stream.Extent.end:type_name -> geminga.stream.Mark
-	0, // 4: geminga.stream.Origin.mark:type_name -> geminga.stream.Mark
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	3, // 2: geminga.stream.Segment.restored:type_name -> geminga.stream.Restored
+	0, // 3: geminga.stream.Extent.start:type_name -> geminga.stream.Mark
+	0, // 4: geminga.stream.Extent.end:type_name -> geminga.stream.Mark
+	0, // 5: geminga.stream.Origin.mark:type_name -> geminga.stream.Mark
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_internal_topics_stream_streampb_stream_proto_init() }
@@ -427,6 +494,7 @@ func file_internal_topics_stream_streampb_stream_proto_init() {
 	}
 	file_internal_topics_stream_streampb_stream_proto_msgTypes[1].OneofWrappers = []any{
 		(*Segment_Ledger)(nil),
+		(*Segment_Restored)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -434,7 +502,7 @@ func file_internal_topics_stream_streampb_stream_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_topics_stream_streampb_stream_proto_rawDesc), len(file_internal_topics_stream_streampb_stream_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
