@@ -50,6 +50,7 @@ type Settings struct {
 	Quotas    Quotas
 	Isolation Isolation
 	Trash     Trash
+	Offload   Offload
 	Kafka     Kafka
 
 	ClusterName       string

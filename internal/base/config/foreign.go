@@ -88,6 +88,9 @@ func (l *loader) checkGuards(a Assignment) error {
 	if a.Value == "" {
 		return nil
 	}
+	if err := refuseOffloadCredentials(a); err != nil {
+		return err
+	}
 	key := fold(a.Key)
 	for _, g := range guardsOf(l.mode) {
 		guarded := slices.ContainsFunc(g.keys, func(k string) bool { return fold(k) == key })

@@ -30,6 +30,7 @@ func Load(mode Mode, src Sources) (Settings, []string, error) {
 	if err := l.checkCombinations(); err != nil {
 		return Settings{}, nil, err
 	}
+	l.warnOfIdleOffload()
 	if len(l.unused) > 0 {
 		l.warnings = append(l.warnings, describeUnused(l.unused))
 	}
@@ -171,6 +172,9 @@ func (l *loader) checkCombinations() error {
 	case !slices.Contains(s.SplitAlgorithms, s.SplitAlgorithm):
 		return fmt.Errorf("%s must be among %s",
 			l.cite("defaultNamespaceBundleSplitAlgorithm", s.SplitAlgorithm), l.cite("supportedNamespaceBundleSplitAlgorithms", join(s.SplitAlgorithms, ",")))
+	}
+	if err := s.Offload.Store.Check(); err != nil {
+		return err
 	}
 	if err := l.checkListeners(); err != nil {
 		return err

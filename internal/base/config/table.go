@@ -291,6 +291,7 @@ var table = []section{
 	}}},
 
 	lifetimeSection,
+	offloadSection,
 	trashSection,
 	safetySection,
 	admissionSection,

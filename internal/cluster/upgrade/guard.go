@@ -29,6 +29,8 @@ var rules = []rule{
 	{"catalog/policies/*/global", formats.Policies, nil},
 	{"catalog/policies/*", formats.Kafka, setsKafkaConfigs},
 	{"catalog/policies/*/global", formats.Kafka, setsKafkaConfigs},
+	{"catalog/policies/*", formats.Tier, choosesStore},
+	{"catalog/policies/*/global", formats.Tier, choosesStore},
 	{"catalog/grants/*", formats.Grants, nil},
 	{"catalog/names/topics/*/non-persistent/*", formats.NonPersistent, nil},
 	{"catalog/names/topics/*/internal/*", formats.Kafka, nil},
@@ -53,6 +55,11 @@ func setsNewPolicy(op meta.Op, _ meta.Txn) bool {
 func setsKafkaConfigs(op meta.Op, _ meta.Txn) bool {
 	set := &policy.Overrides{}
 	return decoded(op, set) && policy.KafkaConfigs.SetIn(set)
+}
+
+func choosesStore(op meta.Op, _ meta.Txn) bool {
+	set := &policy.Overrides{}
+	return decoded(op, set) && set.Offload != nil && (set.Offload.GetBySuperuser() || set.Offload.Directory != nil)
 }
 
 func hasGrown(op meta.Op, _ meta.Txn) bool {

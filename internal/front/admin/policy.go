@@ -142,7 +142,7 @@ func (s *Server) askedLayers(ctx context.Context, r *request, scope catalog.Scop
 // shown returns overrides that hold the answer about a policy, if there is one.
 func (s *Server) shown(kind policy.Kind, layers catalog.Layers, applied bool) *policy.Overrides {
 	if !applied {
-		return layers.Own()
+		return withOffloadNumbers(layers.Own(), kind)
 	}
 	if kind == policy.Replication {
 		return &policy.Overrides{ReplicationClusters: &policypb.Names{Names: []string{s.opts.Cluster}}}
@@ -173,6 +173,9 @@ func (s *Server) setPolicy(ctx context.Context, r *request, scope catalog.Scope,
 	if err != nil {
 		return nil, err
 	}
+	if isAboutOffload(f.Kind) {
+		return nil, s.setOffload(ctx, r, scope, f.Kind, value)
+	}
 	return nil, s.opts.Broker.SetPolicy(ctx, scope, f.Kind, value)
 }
 
@@ -200,6 +203,9 @@ func (f policyForm) read(r *request) (*policy.Overrides, error) {
 }
 
 func (s *Server) removePolicy(ctx context.Context, _ *request, scope catalog.Scope, f policyForm) (any, error) {
+	if isAboutOffload(f.Kind) {
+		return nil, s.opts.Broker.ChangePolicies(ctx, scope, func(own *policy.Overrides) *policy.Overrides { return replaceOffload(own, f.Kind, nil) })
+	}
 	return nil, s.opts.Broker.SetPolicy(ctx, scope, f.Kind, nil)
 }
 

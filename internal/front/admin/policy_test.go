@@ -91,7 +91,7 @@ func exampleOf(d policy.Description) string {
 		"DelayedDelivery":            `{"active":true,"tickTime":1000,"maxDeliveryDelayInMillis":60000}`,
 		"AutoTopicCreation":          `{"allowAutoTopicCreation":true,"topicType":"partitioned","defaultNumPartitions":3}`,
 		"AutoSubscriptionCreation":   `{"allowAutoSubscriptionCreation":false}`,
-		"Offload":                    `{"managedLedgerOffloadDriver":"aws-s3","managedLedgerOffloadThresholdInBytes":0}`,
+		"Offload":                    `{"managedLedgerOffloadDriver":"aws-s3","s3ManagedLedgerOffloadBucket":"cold","managedLedgerOffloadThresholdInBytes":0}`,
 		"KafkaConfigs":               `{"kafkaDefaults":true,"retention.ms":-1,"cleanup.policy":"compact"}`,
 		"Properties":                 `{"owner":""}`,
 		"subscription_types":         `["Key_Shared","Failover"]`,
@@ -258,7 +258,7 @@ func TestPoliciesMustFitEachOtherAndTheBroker(t *testing.T) {
 	r.refuses(400, "must include", "POST", r.namespace+"/allowedClusters", `["other"]`)
 	r.refuses(400, "adminRoles", "POST", r.base+"/tenants/public", "")
 	r.refuses(404, "Tenant does not exist", "POST", r.base+"/namespaces/nobody/default/messageTTL", "1")
-	r.refuses(501, "tiered storage", "POST", r.topic+"/offloadPolicies", `{"s3ManagedLedgerOffloadCredentialSecret":"x"}`)
+	r.refuses(400, "AWS chain", "POST", r.topic+"/offloadPolicies", `{"s3ManagedLedgerOffloadCredentialSecret":"x"}`)
 	equal(t, "the catalog", r.stored(), before)
 	r.shows(r.base+"/tenants/public", `{"adminRoles":["ops"],"allowedClusters":["test","other"]}`)
 

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/policy"
 )
 
@@ -54,7 +55,9 @@ func (s *Server) takePolicies(ctx context.Context, r *request, members map[strin
 	if set = policy.Replication.Replace(set, nil); proto.Size(set) == 0 {
 		return nil, nil
 	}
-	r.warnings, err = policy.Check(set)
+	if r.warnings, err = policy.Check(set); err == nil && slices.ContainsFunc(offloadKinds, func(k policy.Kind) bool { return k.SetIn(set) }) {
+		err = s.judgeOffload(r, catalog.Layers{set}, set.GetOffload(), nil)
+	}
 	return set, err
 }
 

@@ -9,9 +9,11 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"geminga/internal/base/config"
 	"geminga/internal/topics/policy"
 )
 
@@ -93,10 +95,12 @@ func (f policyForm) parseObject(document json.RawMessage, m protoreflect.Message
 	if err != nil {
 		return err
 	}
-	if err = others.without(f.Harmless).refuseUnlessEmpty("The policy's field"); err != nil && f.Kind == policy.Offload {
-		return fail(http.StatusNotImplemented, "This is not supported by geminga. %s", noTieredStorage)
+	for _, key := range config.OffloadCredentials {
+		if !isEmpty(others[key]) {
+			return fail(http.StatusBadRequest, "A policy must hold no credentials; leave out %s, since %s", key, config.CredentialsRemedy)
+		}
 	}
-	return err
+	return others.without(f.Harmless).refuseUnlessEmpty("The policy's field")
 }
 
 // parseScalar takes numbers and booleans in quotes too, as Pulsar does.
@@ -180,6 +184,8 @@ func (f policyForm) describe(o *policy.Overrides) any {
 
 func (f policyForm) describeMember(member protoreflect.FieldDescriptor, value protoreflect.Value) any {
 	switch words, worded := f.Words[member.JSONName()]; {
+	case member.JSONName() == "s3ManagedLedgerOffloadServiceEndpoint" && strings.Contains(value.String(), "@"):
+		return config.Secret(value.String()).String() // Earlier versions stored a URL with a password.
 	case !worded:
 		return value.Interface()
 	case value.Bool():
@@ -206,10 +212,12 @@ func jsonField(index int, name string, sample any) reflect.StructField {
 	return reflect.StructField{Name: fmt.Sprint("F", index), Type: reflect.TypeOf(sample), Tag: reflect.StructTag("json:" + strconv.Quote(name))}
 }
 
-func fieldsOf(m protoreflect.MessageDescriptor) []protoreflect.FieldDescriptor {
-	all := make([]protoreflect.FieldDescriptor, m.Fields().Len())
-	for i := range all {
-		all[i] = m.Fields().Get(i)
+// fieldsOf leaves out those that no client may see or set.
+func fieldsOf(m protoreflect.MessageDescriptor) (all []protoreflect.FieldDescriptor) {
+	for i := range m.Fields().Len() {
+		if field := m.Fields().Get(i); field.JSONName() != "-" {
+			all = append(all, field)
+		}
 	}
 	return all
 }

@@ -17,8 +17,11 @@ import (
 // otherPolicyRoutes are those that do not get, set or remove one whole policy.
 func otherPolicyRoutes() []route {
 	named, rate, properties := formOf(policy.NamedDispatchRates), formOf(policy.SubscriptionDispatchRate).sample(), map[string]string{}
+	offload := formOf(policy.OffloadKind)
 	return slices.Concat(backlogQuotaRoutes(namespaceHolder), backlogQuotaRoutes(topicHolder), []route{
 		topicHolder.on("DELETE", "policies", (*Server).clearPolicies, "Remove all of a topic's policies, global and local").query(),
+
+		namespaceHolder.on("DELETE", "removeOffloadPolicies", offload.by((*Server).removePolicy), "Stop overriding "+offload.About),
 
 		topicHolder.on("GET", named.Topic, (*Server).getNamedRate, "Get "+named.About, "applied").gives(rate),
 		topicHolder.on("POST", named.Topic, (*Server).changeNamedRate, "Set "+named.About).takes(rate),
@@ -34,15 +37,11 @@ func otherPolicyRoutes() []route {
 }
 
 const (
-	noTieredStorage  = "It has no tiered storage."
 	noEntryFilters   = "Entry filters are Java plug-ins."
 	noResourceGroups = "It has no resource groups."
 )
 
 var lackingPolicyRoutes = slices.Concat(
-	lacking("GET POST", namespacePath+"/offloadPolicies", noTieredStorage),
-	lacking("DELETE", namespacePath+"/removeOffloadPolicies", noTieredStorage),
-	lacking("GET", namespacePath+"/scanOffloadedLedgers", noTieredStorage),
 	lacking("GET POST DELETE", namespacePath+"/entryFilters", noEntryFilters),
 	lacking("GET POST DELETE", topicPath+"/entryFilters", noEntryFilters),
 	lacking("GET DELETE", namespacePath+"/resourcegroup", noResourceGroups),

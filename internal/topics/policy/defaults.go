@@ -16,6 +16,7 @@ func Defaults(s config.Settings) Policies {
 		Rollover:   Rollover{MaxEntries: int64(s.LedgerMaxEntries), MaxBytes: s.LedgerMaxSize, MinAge: s.LedgerMinAge, MaxAge: s.LedgerMaxAge},
 		Expiry:     Expiry{FromDelivery: s.TTLFromDelivery},
 		Inactivity: Inactivity{SparePartitioned: !s.DeleteInactivePartitioned},
+		Offload:    Offload{Store: s.Offload.Store.Named(), Default: s.Offload.Store.Named()},
 		Dedup:      Dedup{MaxProducers: s.DedupMaxProducers, Forget: s.DedupForget},
 		Dispatch:   Dispatch{FailoverDelay: s.FailoverDelay, ConsistentHashing: s.ConsistentHashing},
 		Rates:      Rates{SpareCaughtUp: !q.ThrottleCaughtUp},

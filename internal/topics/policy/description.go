@@ -59,7 +59,8 @@ const ByCluster = "{cluster}"
 
 // Descriptions has a row for each field of Overrides. Within a layer, a later row wins.
 var Descriptions = slices.Concat(
-	storagePolicies, kafkaPolicies, lifetimePolicies, admissionPolicies, dispatchPolicies, ratePolicies, backlogPolicies, namespacePolicies, inertPolicies)
+	storagePolicies, kafkaPolicies, lifetimePolicies, admissionPolicies, dispatchPolicies, ratePolicies, backlogPolicies, namespacePolicies,
+	offloadPolicies, inertPolicies)
 
 // Description returns the policy's row.
 func (k Kind) Description() Description {

@@ -59,6 +59,7 @@ func (p Policies) KeepsMoreThan(old Policies) bool {
 
 // keepEverything turns off each rule that removes messages, subscriptions or topics.
 func (p *Policies) keepEverything() {
+	p.Offload.Lag = -1
 	p.Retention, p.Expiry, p.Inactivity.Delete, p.CompactionThreshold = Retention{Age: -1, Bytes: -1}, Expiry{}, false, 0
 	p.RetentionOverridesHolds, p.Cleanup.Expire = false, false
 	if p.Backlog.OnBytes == EvictBacklog {

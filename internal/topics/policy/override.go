@@ -63,10 +63,10 @@ func (k Kind) Replace(old, value *Overrides) *Overrides {
 }
 
 // Applied returns overrides that set this policy as it is in force under the
-// layers, or nil if it has no value there.
+// layers, or nil if it has no value there. OffloadKind takes its fields from all of them.
 func (k Kind) Applied(defaults Policies, layers ...*Overrides) *Overrides {
 	d := k.Description()
-	for i := len(layers) - 1; i >= 0 && !d.InForce; i-- {
+	for i := len(layers) - 1; i >= 0 && !d.InForce && k != OffloadKind; i-- {
 		if !k.SetIn(layers[i]) {
 			if KafkaConfigs.SetIn(layers[i]) && (k == RetentionKind || k == InactivityKind) {
 				break // They may stand in for what a lower layer sets.
@@ -112,7 +112,7 @@ func each(o *Overrides) iter.Seq2[*Description, protoreflect.Value] {
 }
 
 // With returns the policies under layers of overrides. A later layer wins, and
-// replaces a policy whole.
+// replaces a policy whole, except for OffloadKind.
 func (p Policies) With(layers ...*Overrides) Policies {
 	inherited := p
 	for i, layer := range layers {

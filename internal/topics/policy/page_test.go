@@ -64,7 +64,9 @@ func shape(field protoreflect.FieldDescriptor) string {
 	}
 	var names []string
 	for i := range members.Len() {
-		names = append(names, members.Get(i).JSONName())
+		if name := members.Get(i).JSONName(); name != "-" {
+			names = append(names, name)
+		}
 	}
 	return code("", names...)
 }

@@ -24,6 +24,7 @@ type Policies struct {
 	Retention  Retention
 	Expiry     Expiry
 	Inactivity Inactivity
+	Offload    Offload
 	// CompactionThreshold is how many new bytes start a compaction. Zero is never.
 	CompactionThreshold int64
 	Cleanup             Cleanup
@@ -68,7 +69,7 @@ type Policies struct {
 // NonPersistent returns the policies without those that need stored messages.
 func (p Policies) NonPersistent() Policies {
 	p.Dedup.Enabled, p.CompactionThreshold, p.Expiry, p.Dispatch.FailoverDelay = false, 0, Expiry{}, 0
-	p.Backlog, p.Cleanup = Backlog{}, Cleanup{}
+	p.Backlog, p.Cleanup, p.Offload = Backlog{}, Cleanup{}, Offload{}
 	return p
 }
 

@@ -20,7 +20,7 @@ func (p Policies) withoutTopicLevel(inherited Policies) Policies {
 	if safe.CompactionThreshold = p.CompactionThreshold; p.CompactionThreshold > 0 {
 		safe.CompactionThreshold = max(p.CompactionThreshold, inherited.CompactionThreshold)
 	}
-	safe.Cleanup = p.Cleanup
+	safe.Cleanup, safe.Offload.Lag = p.Cleanup, looser(p.Offload.Lag, inherited.Offload.Lag)
 	if inherited.Backlog.OnBytes == EvictBacklog {
 		safe.Backlog.Bytes = laterEviction(p.Backlog.Bytes, p.Backlog.OnBytes, inherited.Backlog.Bytes)
 	}

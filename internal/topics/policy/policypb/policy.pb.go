@@ -1231,8 +1231,11 @@ type Offload struct {
 	S3Region         *string                `protobuf:"bytes,7,opt,name=s3_region,json=s3ManagedLedgerOffloadRegion,proto3,oneof" json:"s3_region,omitempty"`
 	S3Endpoint       *string                `protobuf:"bytes,8,opt,name=s3_endpoint,json=s3ManagedLedgerOffloadServiceEndpoint,proto3,oneof" json:"s3_endpoint,omitempty"`
 	TriggerBytes     *int64                 `protobuf:"zigzag64,9,opt,name=trigger_bytes,json=managedLedgerOffloadAutoTriggerSizeThresholdBytes,proto3,oneof" json:"trigger_bytes,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	Directory        *string                `protobuf:"bytes,10,opt,name=directory,json=fileSystemURI,proto3,oneof" json:"directory,omitempty"`
+	// A superuser chose the store. This is no part of the JSON.
+	BySuperuser   bool `protobuf:"varint,11,opt,name=by_superuser,json=-,proto3" json:"by_superuser,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Offload) Reset() {
@@ -1326,6 +1329,20 @@ func (x *Offload) GetTriggerBytes() int64 {
 		return *x.TriggerBytes
 	}
 	return 0
+}
+
+func (x *Offload) GetDirectory() string {
+	if x != nil && x.Directory != nil {
+		return *x.Directory
+	}
+	return ""
+}
+
+func (x *Offload) GetBySuperuser() bool {
+	if x != nil {
+		return x.BySuperuser
+	}
+	return false
 }
 
 // Names and Properties give a list and a map a way to be absent.
@@ -1569,7 +1586,7 @@ const file_internal_topics_policy_policypb_policy_proto_rawDesc = "" +
 	"\aallowed\x18\x01 \x01(\bR\x1dallowAutoSubscriptionCreation\"v\n" +
 	"\x0eBookieAffinity\x12/\n" +
 	"\aprimary\x18\x01 \x01(\tR\x1ebookkeeperAffinityGroupPrimary\x123\n" +
-	"\tsecondary\x18\x02 \x01(\tR bookkeeperAffinityGroupSecondary\"\xd2\x05\n" +
+	"\tsecondary\x18\x02 \x01(\tR bookkeeperAffinityGroupSecondary\"\xa0\x06\n" +
 	"\aOffload\x12/\n" +
 	"\x06driver\x18\x01 \x01(\tH\x00R\x1amanagedLedgerOffloadDriver\x88\x01\x01\x124\n" +
 	"\athreads\x18\x02 \x01(\x05H\x01R\x1emanagedLedgerOffloadMaxThreads\x88\x01\x01\x12B\n" +
@@ -1579,7 +1596,10 @@ const file_internal_topics_policy_policypb_policy_proto_rawDesc = "" +
 	"\ts3_bucket\x18\x06 \x01(\tH\x05R\x1cs3ManagedLedgerOffloadBucket\x88\x01\x01\x124\n" +
 	"\ts3_region\x18\a \x01(\tH\x06R\x1cs3ManagedLedgerOffloadRegion\x88\x01\x01\x12?\n" +
 	"\vs3_endpoint\x18\b \x01(\tH\aR%s3ManagedLedgerOffloadServiceEndpoint\x88\x01\x01\x12M\n" +
-	"\rtrigger_bytes\x18\t \x01(\x12H\bR1managedLedgerOffloadAutoTriggerSizeThresholdBytes\x88\x01\x01B\t\n" +
+	"\rtrigger_bytes\x18\t \x01(\x12H\bR1managedLedgerOffloadAutoTriggerSizeThresholdBytes\x88\x01\x01\x12%\n" +
+	"\tdirectory\x18\n" +
+	" \x01(\tH\tR\rfileSystemURI\x88\x01\x01\x12\x17\n" +
+	"\fby_superuser\x18\v \x01(\bR\x01-B\t\n" +
 	"\a_driverB\n" +
 	"\n" +
 	"\b_threadsB\x12\n" +
@@ -1591,7 +1611,9 @@ const file_internal_topics_policy_policypb_policy_proto_rawDesc = "" +
 	"\n" +
 	"_s3_regionB\x0e\n" +
 	"\f_s3_endpointB\x10\n" +
-	"\x0e_trigger_bytes\"\x1d\n" +
+	"\x0e_trigger_bytesB\f\n" +
+	"\n" +
+	"_directory\"\x1d\n" +
 	"\x05Names\x12\x14\n" +
 	"\x05names\x18\x01 \x03(\tR\x05names\"\x87\x01\n" +
 	"\n" +
