@@ -1,0 +1,5 @@
+package objstore
+
+import "net/url"
+
+func newDir(at *url.URL, _ Options) Store { panic("not built yet: " + at.String()) }
