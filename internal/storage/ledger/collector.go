@@ -60,7 +60,7 @@ func (c *collector) run(ctx context.Context) {
 			pause = min(max(2*pause, opts.MinBackoff), opts.MaxBackoff)
 			retry = time.After(pause)
 			// A conflict is most often another node's collector, which has done the work.
-			if !errors.Is(err, meta.ErrConflict) && !errors.Is(err, removal.ErrFrozen) {
+			if !errors.Is(err, meta.ErrConflict) && !errors.Is(err, removal.ErrFrozen) && !errors.Is(err, errPinned) {
 				opts.Logger.Warn("deleted ledgers are not yet freed", "error", err, "retry_in", pause)
 			}
 		}
@@ -86,6 +86,23 @@ func (c *collector) pass(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("list deletions: %w", err)
 	}
+	if len(intents) == 0 {
+		return nil
+	}
+	// Pins are read after the intents. Whoever pins later finds the intent.
+	pinned, err := c.client.pinnedLedgers(ctx)
+	if err != nil {
+		return err
+	}
+	var held error
+	intents = slices.DeleteFunc(intents, func(intent meta.KV) bool {
+		id, err := ledgerOfKey(intentPrefix, intent.Key)
+		if err == nil && pinned.Contains(uint64(id)) {
+			held = errPinned
+			return true
+		}
+		return false
+	})
 	for batch := range slices.Chunk(intents, collectBatch) {
 		if ctx.Err() != nil {
 			return ctx.Err()
@@ -95,7 +112,7 @@ func (c *collector) pass(ctx context.Context) error {
 		}
 		err = cmp.Or(err, c.collect(ctx, batch))
 	}
-	return err
+	return cmp.Or(err, held)
 }
 
 // allowed comes before each batch, since it is the tombstones that destroy, and no

@@ -85,7 +85,7 @@ type Ledger struct {
 	LastEntry int64 `protobuf:"zigzag64,5,opt,name=last_entry,json=lastEntry,proto3" json:"last_entry,omitempty"`
 	// Set when closed: the total of the payloads, in bytes.
 	Length int64 `protobuf:"varint,6,opt,name=length,proto3" json:"length,omitempty"`
-	// In rising order of first entry, from 0.
+	// In rising order of first entry, from 0. None once the ledger is released to its object.
 	Fragments []*Fragment `protobuf:"bytes,7,rep,name=fragments,proto3" json:"fragments,omitempty"`
 	// What the ledger is for, for people to read.
 	Owner []byte `protobuf:"bytes,8,opt,name=owner,proto3" json:"owner,omitempty"`
@@ -97,8 +97,14 @@ type Ledger struct {
 	// empty for a ledger with no affinity.
 	PrimaryGroups   []byte `protobuf:"bytes,11,opt,name=primary_groups,json=primaryGroups,proto3" json:"primary_groups,omitempty"`
 	SecondaryGroups []byte `protobuf:"bytes,12,opt,name=secondary_groups,json=secondaryGroups,proto3" json:"secondary_groups,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Its verified copy in an object store.
+	Object *Object `protobuf:"bytes,13,opt,name=object,proto3" json:"object,omitempty"`
+	// The one upload that may yet become that copy.
+	Attempt *Object `protobuf:"bytes,14,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// Every store that may hold an object or an unfinished upload of the ledger.
+	Stores        [][]byte `protobuf:"bytes,15,rep,name=stores,proto3" json:"stores,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ledger) Reset() {
@@ -215,6 +221,163 @@ func (x *Ledger) GetSecondaryGroups() []byte {
 	return nil
 }
 
+func (x *Ledger) GetObject() *Object {
+	if x != nil {
+		return x.Object
+	}
+	return nil
+}
+
+func (x *Ledger) GetAttempt() *Object {
+	if x != nil {
+		return x.Attempt
+	}
+	return nil
+}
+
+func (x *Ledger) GetStores() [][]byte {
+	if x != nil {
+		return x.Stores
+	}
+	return nil
+}
+
+// Object is a ledger in an object store.
+type Object struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The store's location, which holds no credentials.
+	Store []byte `protobuf:"bytes,1,opt,name=store,proto3" json:"store,omitempty"`
+	Key   string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// In bytes. Zero for an attempt.
+	Size int64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	// When it was begun or completed, in milliseconds since 1970.
+	Time int64 `protobuf:"varint,4,opt,name=time,proto3" json:"time,omitempty"`
+	// Set once the object was found missing or damaged: an entry that it did not yield.
+	DamagedAt     *int64 `protobuf:"varint,5,opt,name=damaged_at,json=damagedAt,proto3,oneof" json:"damaged_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Object) Reset() {
+	*x = Object{}
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Object) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Object) ProtoMessage() {}
+
+func (x *Object) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Object.ProtoReflect.Descriptor instead.
+func (*Object) Descriptor() ([]byte, []int) {
+	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Object) GetStore() []byte {
+	if x != nil {
+		return x.Store
+	}
+	return nil
+}
+
+func (x *Object) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Object) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Object) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Object) GetDamagedAt() int64 {
+	if x != nil && x.DamagedAt != nil {
+		return *x.DamagedAt
+	}
+	return 0
+}
+
+// Pin keeps ledgers from being collected, for as long as its key exists.
+type Pin struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When a collector may remove it, in milliseconds since 1970.
+	Expires int64 `protobuf:"varint,1,opt,name=expires,proto3" json:"expires,omitempty"`
+	// A 64-bit Roaring bitmap of ledger ids, in its portable form.
+	Ledgers       []byte `protobuf:"bytes,2,opt,name=ledgers,proto3" json:"ledgers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pin) Reset() {
+	*x = Pin{}
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pin) ProtoMessage() {}
+
+func (x *Pin) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pin.ProtoReflect.Descriptor instead.
+func (*Pin) Descriptor() ([]byte, []int) {
+	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Pin) GetExpires() int64 {
+	if x != nil {
+		return x.Expires
+	}
+	return 0
+}
+
+func (x *Pin) GetLedgers() []byte {
+	if x != nil {
+		return x.Ledgers
+	}
+	return nil
+}
+
 // Run is every step-th entry from first through last.
 type Run struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -227,7 +390,7 @@ type Run struct {
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[1]
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -239,7 +402,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[1]
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -252,7 +415,7 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{1}
+	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Run) GetFirst() int64 {
@@ -288,7 +451,7 @@ type Fragment struct {
 
 func (x *Fragment) Reset() {
 	*x = Fragment{}
-	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[2]
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -300,7 +463,7 @@ func (x *Fragment) String() string {
 func (*Fragment) ProtoMessage() {}
 
 func (x *Fragment) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[2]
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -313,7 +476,7 @@ func (x *Fragment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fragment.ProtoReflect.Descriptor instead.
 func (*Fragment) Descriptor() ([]byte, []int) {
-	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{2}
+	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Fragment) GetFirstEntry() int64 {
@@ -344,7 +507,7 @@ type Counter struct {
 
 func (x *Counter) Reset() {
 	*x = Counter{}
-	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[3]
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -356,7 +519,7 @@ func (x *Counter) String() string {
 func (*Counter) ProtoMessage() {}
 
 func (x *Counter) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[3]
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -369,7 +532,7 @@ func (x *Counter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counter.ProtoReflect.Descriptor instead.
 func (*Counter) Descriptor() ([]byte, []int) {
-	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{3}
+	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Counter) GetBound() int64 {
@@ -395,7 +558,7 @@ type Deletion struct {
 
 func (x *Deletion) Reset() {
 	*x = Deletion{}
-	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[4]
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +570,7 @@ func (x *Deletion) String() string {
 func (*Deletion) ProtoMessage() {}
 
 func (x *Deletion) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[4]
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -420,7 +583,7 @@ func (x *Deletion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deletion.ProtoReflect.Descriptor instead.
 func (*Deletion) Descriptor() ([]byte, []int) {
-	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{4}
+	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{6}
 }
 
 // AuditRequest asks the auditor to look at the ledger that its key names.
@@ -432,7 +595,7 @@ type AuditRequest struct {
 
 func (x *AuditRequest) Reset() {
 	*x = AuditRequest{}
-	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[5]
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -444,7 +607,7 @@ func (x *AuditRequest) String() string {
 func (*AuditRequest) ProtoMessage() {}
 
 func (x *AuditRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[5]
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -457,7 +620,7 @@ func (x *AuditRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditRequest.ProtoReflect.Descriptor instead.
 func (*AuditRequest) Descriptor() ([]byte, []int) {
-	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{5}
+	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{7}
 }
 
 // RepairLock says that a bookie is being given a copy of the ledger that its key names.
@@ -469,7 +632,7 @@ type RepairLock struct {
 
 func (x *RepairLock) Reset() {
 	*x = RepairLock{}
-	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[6]
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -481,7 +644,7 @@ func (x *RepairLock) String() string {
 func (*RepairLock) ProtoMessage() {}
 
 func (x *RepairLock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[6]
+	mi := &file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -494,14 +657,14 @@ func (x *RepairLock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairLock.ProtoReflect.Descriptor instead.
 func (*RepairLock) Descriptor() ([]byte, []int) {
-	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{6}
+	return file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP(), []int{8}
 }
 
 var File_internal_storage_ledger_ledgerpb_ledger_proto protoreflect.FileDescriptor
 
 const file_internal_storage_ledger_ledgerpb_ledger_proto_rawDesc = "" +
 	"\n" +
-	"-internal/storage/ledger/ledgerpb/ledger.proto\x12\x0egeminga.ledger\"\xcc\x03\n" +
+	"-internal/storage/ledger/ledgerpb/ledger.proto\x12\x0egeminga.ledger\"\xc6\x04\n" +
 	"\x06Ledger\x12#\n" +
 	"\rensemble_size\x18\x01 \x01(\rR\fensembleSize\x12!\n" +
 	"\fwrite_quorum\x18\x02 \x01(\rR\vwriteQuorum\x12\x1d\n" +
@@ -518,7 +681,21 @@ const file_internal_storage_ledger_ledgerpb_ledger_proto_rawDesc = "" +
 	"end_forced\x18\n" +
 	" \x01(\bR\tendForced\x12%\n" +
 	"\x0eprimary_groups\x18\v \x01(\fR\rprimaryGroups\x12)\n" +
-	"\x10secondary_groups\x18\f \x01(\fR\x0fsecondaryGroups\"C\n" +
+	"\x10secondary_groups\x18\f \x01(\fR\x0fsecondaryGroups\x12.\n" +
+	"\x06object\x18\r \x01(\v2\x16.geminga.ledger.ObjectR\x06object\x120\n" +
+	"\aattempt\x18\x0e \x01(\v2\x16.geminga.ledger.ObjectR\aattempt\x12\x16\n" +
+	"\x06stores\x18\x0f \x03(\fR\x06stores\"\x8b\x01\n" +
+	"\x06Object\x12\x14\n" +
+	"\x05store\x18\x01 \x01(\fR\x05store\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12\x12\n" +
+	"\x04size\x18\x03 \x01(\x03R\x04size\x12\x12\n" +
+	"\x04time\x18\x04 \x01(\x03R\x04time\x12\"\n" +
+	"\n" +
+	"damaged_at\x18\x05 \x01(\x03H\x00R\tdamagedAt\x88\x01\x01B\r\n" +
+	"\v_damaged_at\"9\n" +
+	"\x03Pin\x12\x18\n" +
+	"\aexpires\x18\x01 \x01(\x03R\aexpires\x12\x18\n" +
+	"\aledgers\x18\x02 \x01(\fR\aledgers\"C\n" +
 	"\x03Run\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x03R\x05first\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x12\n" +
@@ -555,26 +732,30 @@ func file_internal_storage_ledger_ledgerpb_ledger_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_storage_ledger_ledgerpb_ledger_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_internal_storage_ledger_ledgerpb_ledger_proto_goTypes = []any{
 	(State)(0),           // 0: geminga.ledger.State
 	(*Ledger)(nil),       // 1: geminga.ledger.Ledger
-	(*Run)(nil),          // 2: geminga.ledger.Run
-	(*Fragment)(nil),     // 3: geminga.ledger.Fragment
-	(*Counter)(nil),      // 4: geminga.ledger.Counter
-	(*Deletion)(nil),     // 5: geminga.ledger.Deletion
-	(*AuditRequest)(nil), // 6: geminga.ledger.AuditRequest
-	(*RepairLock)(nil),   // 7: geminga.ledger.RepairLock
+	(*Object)(nil),       // 2: geminga.ledger.Object
+	(*Pin)(nil),          // 3: geminga.ledger.Pin
+	(*Run)(nil),          // 4: geminga.ledger.Run
+	(*Fragment)(nil),     // 5: geminga.ledger.Fragment
+	(*Counter)(nil),      // 6: geminga.ledger.Counter
+	(*Deletion)(nil),     // 7: geminga.ledger.Deletion
+	(*AuditRequest)(nil), // 8: geminga.ledger.AuditRequest
+	(*RepairLock)(nil),   // 9: geminga.ledger.RepairLock
 }
 var file_internal_storage_ledger_ledgerpb_ledger_proto_depIdxs = []int32{
 	0, // 0: geminga.ledger.Ledger.state:type_name -> geminga.ledger.State
-	3, // 1: geminga.ledger.Ledger.fragments:type_name -> geminga.ledger.Fragment
-	2, // 2: geminga.ledger.Ledger.accepted_loss:type_name -> geminga.ledger.Run
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	5, // 1: geminga.ledger.Ledger.fragments:type_name -> geminga.ledger.Fragment
+	4, // 2: geminga.ledger.Ledger.accepted_loss:type_name -> geminga.ledger.Run
+	2, // 3: geminga.ledger.Ledger.object:type_name -> geminga.ledger.Object
+	2, // 4: geminga.ledger.Ledger.attempt:type_name -> geminga.ledger.Object
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_internal_storage_ledger_ledgerpb_ledger_proto_init() }
@@ -582,13 +763,14 @@ func file_internal_storage_ledger_ledgerpb_ledger_proto_init() {
 	if File_internal_storage_ledger_ledgerpb_ledger_proto != nil {
 		return
 	}
+	file_internal_storage_ledger_ledgerpb_ledger_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_storage_ledger_ledgerpb_ledger_proto_rawDesc), len(file_internal_storage_ledger_ledgerpb_ledger_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
