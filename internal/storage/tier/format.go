@@ -29,8 +29,8 @@ const (
 
 	// blockTarget is the length of body at which a block ends.
 	blockTarget = 512 << 10
-	// MaxPayload is the largest entry: the largest message, and room for what wraps it.
-	MaxPayload = 129 << 20
+	// MaxPayload is the largest entry, as it is for a bookie.
+	MaxPayload = 256 << 20
 	maxBody    = blockTarget + 2*binary.MaxVarintLen64 + MaxPayload
 	// maxBlocks bounds an index at 32 MiB, which is enough for 1 TiB.
 	maxBlocks = 2 << 20
