@@ -11,7 +11,7 @@ import (
 var ErrRefused = errors.New("cannot restore")
 
 // Target is a cluster that a backup is restored into. A restore calls BeginRestore. For
-// each partition it then calls Missing, RestoreLedger for what that returns, and
+// each point it then calls Missing, RestoreLedger for what that returns, and
 // RestorePoint; for each topic, RestoreTopic; and at last FinishRestore. Calls for
 // different ledgers, partitions and topics may be concurrent.
 //
@@ -22,15 +22,15 @@ type Target interface {
 	// BeginRestore hides the plan's namespaces from clients until FinishRestore. If it
 	// refuses, it has changed nothing.
 	BeginRestore(ctx context.Context, plan Plan) (Begun, error)
-	// Missing says what a partition still lacks. It need not be called for a Blank point.
+	// Missing says what a partition still lacks.
 	Missing(ctx context.Context, backup string, point Point) (Missing, error)
 	// RestoreLedger stores a ledger, given its objects one after the other.
 	RestoreLedger(ctx context.Context, backup string, upload Upload, objects io.Reader) error
-	// RestorePoint makes a partition whole. Each needs it, even a Blank one, unless its
-	// topic is non-persistent. It returns warnings.
+	// RestorePoint makes a partition whole, and returns warnings.
 	RestorePoint(ctx context.Context, backup string, point Point) ([]string, error)
 	// RestoreTopic stores the schemas of a topic or group log whose partitions are whole.
-	RestoreTopic(ctx context.Context, backup string, topic Item) error
+	// Those with a point have the given indexes, and the others are blank.
+	RestoreTopic(ctx context.Context, backup string, topic Item, indexes []int) error
 	// FinishRestore lets clients in.
 	FinishRestore(ctx context.Context, backup string) error
 

@@ -10,7 +10,8 @@
 //     While the store is away, the answer is meta.ErrUnavailable.
 //   - No topic is named like a partition, so a name has at most one meaning.
 //   - A deleted topic is in the trash, or else has an intent on record until all it
-//     left behind is gone. Only from the trash does an id come back.
+//     left behind is gone. Only from the trash or a backup does an id come back.
+//   - While a backup is restored into a namespace, no name in it resolves or can be taken.
 //   - No tenant, namespace, policy or grant changes while the catalog is read-only.
 //
 // A write that fails with meta.ErrUnavailable may have happened, or may yet.

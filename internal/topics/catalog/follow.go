@@ -107,7 +107,8 @@ func (m *listMark) advance(c *Catalog, n name.Namespace) bool {
 		ns, _ := v.namespace(n) // Followers meet any error when they read.
 		before := *m
 		*m = listMark{ns.ID, v.records.Mark()}
-		return ns.ID != before.namespace || v.records.ChangedSince(before.mark, topicNames(ns.ID)), nil
+		return ns.ID != before.namespace || v.records.ChangedSince(before.mark, topicNames(ns.ID)) ||
+			v.records.ChangedSince(before.mark, hiddenKey(ns.ID)), nil
 	})
 	return changed
 }

@@ -110,6 +110,9 @@ func (v view) rights(target access.Target) (rights access.Rights, _ error) {
 	if rights.Namespace, err = v.grants(ns.Scope()); err != nil || target.Topic.Local == "" {
 		return rights, err
 	}
+	if v.hides(ns.ID) {
+		return rights, nil
+	}
 	whole, _ := target.Topic.SplitPartition()
 	found, err := v.resolve(whole)
 	if err == nil {

@@ -26,7 +26,9 @@ func (v view) groupLog(ns ID, n name.Namespace) (Topic, bool, error) {
 // CachedGroupLog returns a namespace's group log, if it has one. It never waits for the store.
 func (c *Catalog) CachedGroupLog(ns Namespace) (log Topic, found bool, err error) {
 	log, err = readCached(c, func(v view) (log Topic, err error) {
-		log, found, err = v.groupLog(ns.ID, ns.Name)
+		if !v.hides(ns.ID) {
+			log, found, err = v.groupLog(ns.ID, ns.Name)
+		}
 		return log, err
 	})
 	return log, found, err
@@ -46,6 +48,9 @@ func (c *Catalog) EnsureGroupLog(ctx context.Context, ns Namespace) (Topic, erro
 		stored, err := v.namespace(ns.Name)
 		if err == nil && stored.ID != ns.ID {
 			err = fmt.Errorf("%w: %q stands for another by now", ErrNamespaceNotFound, ns.Name)
+		}
+		if err == nil {
+			err = v.checkShown(stored)
 		}
 		if err == nil {
 			log, found, err = v.groupLog(ns.ID, ns.Name)

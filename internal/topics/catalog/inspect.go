@@ -20,6 +20,8 @@ type Listing struct {
 	Objects map[ID]Object
 	// Deleting has the topics whose remains are being removed.
 	Deleting map[ID]bool
+	// Restoring has the namespaces that a restore is still filling.
+	Restoring map[ID]bool
 	// Links are the names, by key. One that is unreadable has the zero id.
 	Links    map[string]ID
 	Settings []Setting
@@ -53,7 +55,7 @@ type Setting struct {
 
 // Inspect decodes a listing, and calls unreadable for each record that it cannot.
 func Inspect(kvs []meta.KV, unreadable func(key string, err error)) Listing {
-	l := Listing{Objects: map[ID]Object{}, Deleting: map[ID]bool{}, Links: map[string]ID{}}
+	l := Listing{Objects: map[ID]Object{}, Deleting: map[ID]bool{}, Restoring: map[ID]bool{}, Links: map[string]ID{}}
 	for _, kv := range kvs {
 		if err := l.add(kv); err != nil {
 			unreadable(kv.Key, err)
@@ -72,6 +74,8 @@ func (l *Listing) add(kv meta.KV) error {
 		l.Links[kv.Key], _ = value.(ID)
 	case deletionPrefix:
 		l.Deleting[id] = true
+	case hiddenPrefix:
+		l.Restoring[id] = true
 	case policyPrefix, grantPrefix:
 		s := Setting{Key: kv.Key, Holder: id, Global: global}
 		s.Policies, _ = value.(*policy.Overrides)

@@ -16,6 +16,9 @@ const (
 	policyPrefix    = rootPrefix + "policies/"
 	grantPrefix     = rootPrefix + "grants/"
 
+	importKey    = rootPrefix + "import"
+	hiddenPrefix = rootPrefix + "hidden/"
+
 	namespaceNamesPrefix = namesPrefix + "namespaces/"
 )
 
@@ -39,6 +42,7 @@ func namespaceKey(id ID) string { return namespacePrefix + id.String() }
 func topicKey(id ID) string     { return topicPrefix + id.String() }
 func deletionKey(id ID) string  { return deletionPrefix + id.String() }
 func policyKey(id ID) string    { return policyPrefix + id.String() }
+func hiddenKey(id ID) string    { return hiddenPrefix + id.String() }
 func grantKey(id ID) string     { return grantPrefix + id.String() }
 
 // What is in the trash lies outside the prefix, and so costs no broker any memory.

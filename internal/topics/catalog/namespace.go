@@ -176,6 +176,9 @@ func (c *Catalog) DeleteNamespace(ctx context.Context, ns Namespace, extra meta.
 		case !found:
 			return meta.Txn{}, fmt.Errorf("%w: %q", ErrNamespaceNotFound, ns.Name)
 		}
+		if err := v.checkShown(stored); err != nil {
+			return meta.Txn{}, err
+		}
 		vacated, err := g.vacate(v, stored)
 		if err != nil {
 			return meta.Txn{}, err
@@ -193,6 +196,9 @@ func (c *Catalog) DeleteNamespace(ctx context.Context, ns Namespace, extra meta.
 func (c *Catalog) BarCreation(ctx context.Context, ns Namespace, undoable bool) error {
 	return c.updateUnlessReadOnly(ctx, func(v view) (meta.Txn, error) {
 		layers, err := v.policies(ns.Scope())
+		if err == nil {
+			err = v.checkShown(ns)
+		}
 		if err == nil && barsCreation(layers.Own()) {
 			err = errDone // Any note is from before the first attempt.
 		}

@@ -17,7 +17,8 @@ import (
 )
 
 // decode turns a key of the catalog into an ID, Tenant, Namespace, Topic,
-// Deletion, *policy.Overrides or *access.Grants. Other keys matter only by their presence.
+// Deletion, *policy.Overrides, *access.Grants or *catalogpb.Hidden. Other keys
+// matter only by their presence.
 func decode(kv meta.KV) (any, error) {
 	switch {
 	case strings.HasPrefix(kv.Key, namesPrefix):
@@ -34,6 +35,8 @@ func decode(kv meta.KV) (any, error) {
 		return decodeAs(kv, &policy.Overrides{}, overridesFromRecord)
 	case strings.HasPrefix(kv.Key, grantPrefix):
 		return decodeAs(kv, &access.Grants{}, grantsFromRecord)
+	case strings.HasPrefix(kv.Key, hiddenPrefix):
+		return decodeAs(kv, &catalogpb.Hidden{}, func(r *catalogpb.Hidden) (*catalogpb.Hidden, error) { return r, nil })
 	}
 	return struct{}{}, nil
 }

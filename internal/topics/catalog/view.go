@@ -87,6 +87,9 @@ func (v view) topics(n name.Namespace) ([]Topic, error) {
 	if err != nil {
 		return nil, err
 	}
+	if v.hides(ns.ID) {
+		return nil, nil
+	}
 	return v.topicsOf(ns.ID)
 }
 
@@ -98,6 +101,9 @@ func (v view) topicsOf(namespace ID) ([]Topic, error) {
 
 func (v view) resolve(t name.Topic) (Resolved, error) {
 	ns, err := v.namespace(t.Namespace)
+	if err == nil {
+		err = v.checkShown(ns)
+	}
 	if err != nil {
 		return Resolved{}, err
 	}

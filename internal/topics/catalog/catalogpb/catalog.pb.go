@@ -21,6 +21,67 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Import_Stage int32
+
+const (
+	Import_STAGE_UNSPECIFIED Import_Stage = 0
+	// Its namespaces are being hidden, and given their topics' records.
+	Import_STAGE_PREPARING Import_Stage = 1
+	// Their partitions and schemas are coming.
+	Import_STAGE_FILLING Import_Stage = 2
+	// All is whole, and the namespaces are being shown.
+	Import_STAGE_OPENING    Import_Stage = 3
+	Import_STAGE_FINISHED   Import_Stage = 4
+	Import_STAGE_CANCELLING Import_Stage = 5
+)
+
+// Enum value maps for Import_Stage.
+var (
+	Import_Stage_name = map[int32]string{
+		0: "STAGE_UNSPECIFIED",
+		1: "STAGE_PREPARING",
+		2: "STAGE_FILLING",
+		3: "STAGE_OPENING",
+		4: "STAGE_FINISHED",
+		5: "STAGE_CANCELLING",
+	}
+	Import_Stage_value = map[string]int32{
+		"STAGE_UNSPECIFIED": 0,
+		"STAGE_PREPARING":   1,
+		"STAGE_FILLING":     2,
+		"STAGE_OPENING":     3,
+		"STAGE_FINISHED":    4,
+		"STAGE_CANCELLING":  5,
+	}
+)
+
+func (x Import_Stage) Enum() *Import_Stage {
+	p := new(Import_Stage)
+	*p = x
+	return p
+}
+
+func (x Import_Stage) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Import_Stage) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_topics_catalog_catalogpb_catalog_proto_enumTypes[0].Descriptor()
+}
+
+func (Import_Stage) Type() protoreflect.EnumType {
+	return &file_internal_topics_catalog_catalogpb_catalog_proto_enumTypes[0]
+}
+
+func (x Import_Stage) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Import_Stage.Descriptor instead.
+func (Import_Stage) EnumDescriptor() ([]byte, []int) {
+	return file_internal_topics_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{9, 0}
+}
+
 // Link is the value of a name: the id that it stands for.
 type Link struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -622,6 +683,149 @@ func (x *Contents) GetTenantId() []byte {
 	return nil
 }
 
+// Import is the latest restore of a backup.
+type Import struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Backup string                 `protobuf:"bytes,1,opt,name=backup,proto3" json:"backup,omitempty"`
+	Stage  Import_Stage           `protobuf:"varint,2,opt,name=stage,proto3,enum=geminga.catalog.Import_Stage" json:"stage,omitempty"`
+	// The SHA-256 of the ids that its namespaces and topics have in the backup.
+	Digest []byte `protobuf:"bytes,3,opt,name=digest,proto3" json:"digest,omitempty"`
+	// Random. A group log's new id follows from this and its old one.
+	Salt          []byte `protobuf:"bytes,4,opt,name=salt,proto3" json:"salt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Import) Reset() {
+	*x = Import{}
+	mi := &file_internal_topics_catalog_catalogpb_catalog_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Import) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Import) ProtoMessage() {}
+
+func (x *Import) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_topics_catalog_catalogpb_catalog_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Import.ProtoReflect.Descriptor instead.
+func (*Import) Descriptor() ([]byte, []int) {
+	return file_internal_topics_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Import) GetBackup() string {
+	if x != nil {
+		return x.Backup
+	}
+	return ""
+}
+
+func (x *Import) GetStage() Import_Stage {
+	if x != nil {
+		return x.Stage
+	}
+	return Import_STAGE_UNSPECIFIED
+}
+
+func (x *Import) GetDigest() []byte {
+	if x != nil {
+		return x.Digest
+	}
+	return nil
+}
+
+func (x *Import) GetSalt() []byte {
+	if x != nil {
+		return x.Salt
+	}
+	return nil
+}
+
+// Hidden keeps clients out of a namespace that a restore is filling. It has what a
+// cancellation needs.
+type Hidden struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The restore made the namespace.
+	Created bool `protobuf:"varint,1,opt,name=created,proto3" json:"created,omitempty"`
+	// Otherwise, the records that it had, and the id of its group log.
+	Policies      []byte `protobuf:"bytes,2,opt,name=policies,proto3" json:"policies,omitempty"`
+	Grants        []byte `protobuf:"bytes,3,opt,name=grants,proto3" json:"grants,omitempty"`
+	GroupLog      []byte `protobuf:"bytes,4,opt,name=group_log,json=groupLog,proto3" json:"group_log,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hidden) Reset() {
+	*x = Hidden{}
+	mi := &file_internal_topics_catalog_catalogpb_catalog_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hidden) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hidden) ProtoMessage() {}
+
+func (x *Hidden) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_topics_catalog_catalogpb_catalog_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hidden.ProtoReflect.Descriptor instead.
+func (*Hidden) Descriptor() ([]byte, []int) {
+	return file_internal_topics_catalog_catalogpb_catalog_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Hidden) GetCreated() bool {
+	if x != nil {
+		return x.Created
+	}
+	return false
+}
+
+func (x *Hidden) GetPolicies() []byte {
+	if x != nil {
+		return x.Policies
+	}
+	return nil
+}
+
+func (x *Hidden) GetGrants() []byte {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+func (x *Hidden) GetGroupLog() []byte {
+	if x != nil {
+		return x.GroupLog
+	}
+	return nil
+}
+
 var File_internal_topics_catalog_catalogpb_catalog_proto protoreflect.FileDescriptor
 
 const file_internal_topics_catalog_catalogpb_catalog_proto_rawDesc = "" +
@@ -678,7 +882,24 @@ const file_internal_topics_catalog_catalogpb_catalog_proto_rawDesc = "" +
 	"\bpolicies\x18\x02 \x01(\fR\bpolicies\x12'\n" +
 	"\x0fglobal_policies\x18\x03 \x01(\fR\x0eglobalPolicies\x12\x16\n" +
 	"\x06grants\x18\x04 \x01(\fR\x06grants\x12\x1b\n" +
-	"\ttenant_id\x18\x05 \x01(\fR\btenantIdB+Z)geminga/internal/topics/catalog/catalogpbb\x06proto3"
+	"\ttenant_id\x18\x05 \x01(\fR\btenantId\"\x87\x02\n" +
+	"\x06Import\x12\x16\n" +
+	"\x06backup\x18\x01 \x01(\tR\x06backup\x123\n" +
+	"\x05stage\x18\x02 \x01(\x0e2\x1d.geminga.catalog.Import.StageR\x05stage\x12\x16\n" +
+	"\x06digest\x18\x03 \x01(\fR\x06digest\x12\x12\n" +
+	"\x04salt\x18\x04 \x01(\fR\x04salt\"\x83\x01\n" +
+	"\x05Stage\x12\x15\n" +
+	"\x11STAGE_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fSTAGE_PREPARING\x10\x01\x12\x11\n" +
+	"\rSTAGE_FILLING\x10\x02\x12\x11\n" +
+	"\rSTAGE_OPENING\x10\x03\x12\x12\n" +
+	"\x0eSTAGE_FINISHED\x10\x04\x12\x14\n" +
+	"\x10STAGE_CANCELLING\x10\x05\"s\n" +
+	"\x06Hidden\x12\x18\n" +
+	"\acreated\x18\x01 \x01(\bR\acreated\x12\x1a\n" +
+	"\bpolicies\x18\x02 \x01(\fR\bpolicies\x12\x16\n" +
+	"\x06grants\x18\x03 \x01(\fR\x06grants\x12\x1b\n" +
+	"\tgroup_log\x18\x04 \x01(\fR\bgroupLogB+Z)geminga/internal/topics/catalog/catalogpbb\x06proto3"
 
 var (
 	file_internal_topics_catalog_catalogpb_catalog_proto_rawDescOnce sync.Once
@@ -692,28 +913,33 @@ func file_internal_topics_catalog_catalogpb_catalog_proto_rawDescGZIP() []byte {
 	return file_internal_topics_catalog_catalogpb_catalog_proto_rawDescData
 }
 
-var file_internal_topics_catalog_catalogpb_catalog_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_internal_topics_catalog_catalogpb_catalog_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_internal_topics_catalog_catalogpb_catalog_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_internal_topics_catalog_catalogpb_catalog_proto_goTypes = []any{
-	(*Link)(nil),      // 0: geminga.catalog.Link
-	(*Bootstrap)(nil), // 1: geminga.catalog.Bootstrap
-	(*ReadOnly)(nil),  // 2: geminga.catalog.ReadOnly
-	(*Tenant)(nil),    // 3: geminga.catalog.Tenant
-	(*Namespace)(nil), // 4: geminga.catalog.Namespace
-	(*Topic)(nil),     // 5: geminga.catalog.Topic
-	(*Growth)(nil),    // 6: geminga.catalog.Growth
-	(*Deletion)(nil),  // 7: geminga.catalog.Deletion
-	(*Contents)(nil),  // 8: geminga.catalog.Contents
-	nil,               // 9: geminga.catalog.Topic.PropertiesEntry
+	(Import_Stage)(0), // 0: geminga.catalog.Import.Stage
+	(*Link)(nil),      // 1: geminga.catalog.Link
+	(*Bootstrap)(nil), // 2: geminga.catalog.Bootstrap
+	(*ReadOnly)(nil),  // 3: geminga.catalog.ReadOnly
+	(*Tenant)(nil),    // 4: geminga.catalog.Tenant
+	(*Namespace)(nil), // 5: geminga.catalog.Namespace
+	(*Topic)(nil),     // 6: geminga.catalog.Topic
+	(*Growth)(nil),    // 7: geminga.catalog.Growth
+	(*Deletion)(nil),  // 8: geminga.catalog.Deletion
+	(*Contents)(nil),  // 9: geminga.catalog.Contents
+	(*Import)(nil),    // 10: geminga.catalog.Import
+	(*Hidden)(nil),    // 11: geminga.catalog.Hidden
+	nil,               // 12: geminga.catalog.Topic.PropertiesEntry
 }
 var file_internal_topics_catalog_catalogpb_catalog_proto_depIdxs = []int32{
-	9, // 0: geminga.catalog.Topic.properties:type_name -> geminga.catalog.Topic.PropertiesEntry
-	6, // 1: geminga.catalog.Topic.growth:type_name -> geminga.catalog.Growth
-	5, // 2: geminga.catalog.Deletion.topic:type_name -> geminga.catalog.Topic
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	12, // 0: geminga.catalog.Topic.properties:type_name -> geminga.catalog.Topic.PropertiesEntry
+	7,  // 1: geminga.catalog.Topic.growth:type_name -> geminga.catalog.Growth
+	6,  // 2: geminga.catalog.Deletion.topic:type_name -> geminga.catalog.Topic
+	0,  // 3: geminga.catalog.Import.stage:type_name -> geminga.catalog.Import.Stage
+	4,  // [4:4] is the sub-list for method output_type
+	4,  // [4:4] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_internal_topics_catalog_catalogpb_catalog_proto_init() }
@@ -729,13 +955,14 @@ func file_internal_topics_catalog_catalogpb_catalog_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_topics_catalog_catalogpb_catalog_proto_rawDesc), len(file_internal_topics_catalog_catalogpb_catalog_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   10,
+			NumEnums:      1,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_internal_topics_catalog_catalogpb_catalog_proto_goTypes,
 		DependencyIndexes: file_internal_topics_catalog_catalogpb_catalog_proto_depIdxs,
+		EnumInfos:         file_internal_topics_catalog_catalogpb_catalog_proto_enumTypes,
 		MessageInfos:      file_internal_topics_catalog_catalogpb_catalog_proto_msgTypes,
 	}.Build()
 	File_internal_topics_catalog_catalogpb_catalog_proto = out.File
