@@ -9,6 +9,7 @@ import (
 
 	"geminga/internal/base/config"
 	"geminga/internal/base/meta"
+	"geminga/internal/cluster/backup"
 	"geminga/internal/cluster/balance"
 	"geminga/internal/cluster/broker"
 	"geminga/internal/front/admin"
@@ -27,6 +28,7 @@ type fronts struct {
 	pulsar  *pulsar.Server
 	kafka   *kafka.Server
 	admin   *admin.Server
+	backup  backup.Reader
 	stops   stops
 }
 
@@ -103,7 +105,7 @@ func accessRules(s config.Settings) access.Rules {
 func (n *Node) localBroker() (ops.Local, error) {
 	switch f := n.serving.Load(); {
 	case f != nil:
-		return ops.Local{Broker: f.broker, Catalog: f.catalog, Doctor: f.broker.Doctor(), Trash: f.broker.Trash()}, nil
+		return ops.Local{Broker: f.broker, Catalog: f.catalog, Doctor: f.broker.Doctor(), Trash: f.broker.Trash(), Backup: f.backup}, nil
 	case n.roles.Has(Broker):
 		return ops.Local{}, n.whyUnready()
 	}
@@ -125,6 +127,7 @@ func (n *Node) newFronts(b *broker.Broker, topics *catalog.Catalog, store meta.B
 	guard := access.Guard{Rules: accessRules(s), Catalog: topics}
 	f := &fronts{
 		broker: b, catalog: topics,
+		backup: backup.Reader{Store: store, Topics: topics, Ledgers: storage.ledgers, Owners: b, Formats: n.formats, ClusterName: s.ClusterName},
 		pulsar: pulsar.NewServer(pulsar.Options{
 			Broker: b, Catalog: topics, Schemas: schemas, Guard: guard, Logger: n.log, Dial: n.dialNodes(),
 			Cluster: s.ClusterName, Version: n.opts.Version,

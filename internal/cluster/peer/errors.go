@@ -9,6 +9,7 @@ import (
 	"geminga/internal/base/name"
 	"geminga/internal/base/removal"
 	"geminga/internal/cluster/directory"
+	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/topic"
 	"geminga/internal/topics/trashed"
@@ -36,6 +37,7 @@ var kinds = map[string]error{
 	"isolated": ErrIsolated, "no-topic": catalog.ErrTopicNotFound, "not-allowed": topic.ErrNotAllowed,
 	"not-in-trash": trashed.ErrGone, "cannot-restore": trashed.ErrTaken, "frozen": removal.ErrFrozen, "invalid-name": name.ErrInvalid,
 	"conflict": meta.ErrConflict, "unavailable": meta.ErrUnavailable,
+	"bad-record": meta.ErrBadRecord, "damaged": ledger.ErrDamaged,
 	"timeout": context.DeadlineExceeded, "canceled": context.Canceled,
 }
 

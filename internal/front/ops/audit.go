@@ -67,7 +67,7 @@ func (s *Server) audited(r route, w http.ResponseWriter, request *http.Request) 
 	caller, _ := auth.IdentityFrom(request.Context())
 	actor, relayed := audit.ActorOf(request, caller.Role)
 	request = request.WithContext(audit.WithActor(request.Context(), actor))
-	if r.Method == http.MethodGet || relayed {
+	if r.Method == http.MethodGet || r.unaudited || relayed {
 		r.serve(w, request)
 		return
 	}

@@ -27,6 +27,7 @@ import (
 	"geminga/internal/base/meta/etcdstore"
 	"geminga/internal/base/name"
 	"geminga/internal/base/wire/bookiewire"
+	"geminga/internal/cluster/backup"
 	"geminga/internal/cluster/directory"
 	"geminga/internal/cluster/doctor"
 	"geminga/internal/cluster/peer"
@@ -57,6 +58,7 @@ type Local struct {
 	Catalog Catalog
 	Doctor  doctor.Doctor
 	Trash   *trash.Trash
+	Backup  backup.Reader
 }
 
 // Options configures a Server. Those up to EnsembleSize are required.

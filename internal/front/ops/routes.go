@@ -19,11 +19,13 @@ import (
 type route struct {
 	openapi.Operation
 	serve http.HandlerFunc
+	// unaudited marks a step of something whose start and end are in the trail.
+	unaudited bool
 }
 
 // on returns a route for superusers.
 func on(method, path string, serve http.HandlerFunc, summary string, result any) route {
-	return route{openapi.Operation{Method: method, Path: Prefix + path, Need: access.Superuser, Summary: summary, Result: result}, serve}
+	return route{Operation: openapi.Operation{Method: method, Path: Prefix + path, Need: access.Superuser, Summary: summary, Result: result}, serve: serve}
 }
 
 func (s *Server) routes() []route {
@@ -31,7 +33,7 @@ func (s *Server) routes() []route {
 	acceptLoss.Body = AcceptLoss{}
 	document := on("GET", "openapi.json", s.answer(s.document), "Get this document", nil)
 	document.Need = access.Anyone
-	return slices.Concat(s.doctorRoutes(), s.trashRoutes(), s.auditRoutes(), s.upgradeRoutes(), s.metadataRoutes(), []route{
+	return slices.Concat(s.doctorRoutes(), s.trashRoutes(), s.auditRoutes(), s.upgradeRoutes(), s.metadataRoutes(), s.backupRoutes(), []route{
 		on("GET", "repair", s.answer(s.repairStatus), "Get the state of repair", repair.Status{}),
 		acceptLoss,
 		on("PUT", "repair/replicate", s.answer(s.startReplication), "Raise stored ledgers to the default quorums", nil),

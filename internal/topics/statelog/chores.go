@@ -124,7 +124,7 @@ func (l *Log) foldedRecord(take func(State) [][]byte, limit int) ([]byte, []Stat
 
 func (l *Log) replaceLedgers(record []byte, done func()) {
 	l.drop(l.listed, func() {
-		l.folded = true
+		l.folded, l.durable = true, Form{Folded: record}
 		done()
 	}, removal.Put(l.host.Claim.Key(foldedKey), record))
 }

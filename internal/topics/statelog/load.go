@@ -42,7 +42,7 @@ func Load(ctx context.Context, host *partition.Host, records partition.Records, 
 	l := &Log{host: host, covers: covers, states: map[Key]State{}, dirty: map[Key]struct{}{}}
 	r := replay{saved: map[Key]Saved{}}
 	if kv := records.Get(foldedKey); kv.Exists() {
-		l.folded = true
+		l.folded, l.durable.Folded = true, kv.Value
 		if err := r.batch(kv); err != nil {
 			return nil, Contents{}, err
 		}
@@ -55,10 +55,16 @@ func Load(ctx context.Context, host *partition.Host, records partition.Records, 
 		if err := meta.Decode(kv, &statepb.Listing{}); err != nil {
 			return nil, Contents{}, err
 		}
-		if err := r.ledger(ctx, host, id); err != nil {
+		recovered, err := host.Ledgers.Recover(ctx, id)
+		if err == nil {
+			err = r.extent(ctx, recovered, ExtentOf(recovered), func() {
+				host.Log.Warn("acknowledgements are lost, and their loss was accepted; subscriptions may get messages again", "ledger", id)
+			})
+		}
+		if err != nil {
 			return nil, Contents{}, partition.Explain(err)
 		}
-		l.listed = append(l.listed, id)
+		l.listed, l.durable.Ledgers = append(l.listed, id), append(l.durable.Ledgers, ExtentOf(recovered))
 	}
 	l.fold = r.lost // What is left of a ledger need not be read again.
 	return l, Contents{saved: r.saved, lost: r.lost}, nil
@@ -73,24 +79,20 @@ type replay struct {
 
 // forget starts afresh after lost entries. One of them may have been a seek
 // backwards, so earlier acknowledgements cannot be trusted.
-func (r *replay) forget(host *partition.Host, ledgerID int64) {
+func (r *replay) forget(firstLoss func()) {
 	if !r.lost {
-		host.Log.Warn("acknowledgements are lost, and their loss was accepted; subscriptions may get messages again", "ledger", ledgerID)
+		firstLoss()
 	}
 	clear(r.saved)
 	r.parts, r.lost = nil, true
 }
 
-func (r *replay) ledger(ctx context.Context, host *partition.Host, id int64) error {
-	recovered, err := host.Ledgers.Recover(ctx, id)
-	if err != nil {
-		return err
-	}
-	source := fmt.Sprintf("state ledger %d", id)
-	for next, last := int64(0), recovered.End().LastEntry; next <= last; {
-		entries, err := recovered.Read(ctx, next, last, loadReadBytes)
+func (r *replay) extent(ctx context.Context, from *ledger.Ledger, extent Extent, firstLoss func()) error {
+	source := fmt.Sprintf("state ledger %d", extent.Ledger)
+	for next, last := int64(0), extent.Entries-1; next <= last; {
+		entries, err := from.Read(ctx, next, last, loadReadBytes)
 		if lost, ok := errors.AsType[*ledger.LostError](err); ok {
-			r.forget(host, id)
+			r.forget(firstLoss)
 			next = min(lost.Through, last) + 1
 			continue
 		}
@@ -104,8 +106,8 @@ func (r *replay) ledger(ctx context.Context, host *partition.Host, id int64) err
 		}
 		next += int64(len(entries))
 	}
-	if recovered.EndForced() { // It may have had more entries.
-		r.forget(host, id)
+	if extent.Forced {
+		r.forget(firstLoss)
 	}
 	return nil
 }

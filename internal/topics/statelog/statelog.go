@@ -102,6 +102,7 @@ type Log struct {
 	unused []int64 // Listed ledgers that nothing durable depends on.
 	// supersedes is a ledger whose snapshot is durable, while older forms remain.
 	supersedes *ledger.Ledger
+	durable    Form // As of the last write that completed.
 }
 
 // head is the ledger being written.
@@ -320,6 +321,8 @@ func (h *head) Confirmed(through int64) {
 	if w.opening && (l.folded || len(l.listed) > 1) {
 		l.supersedes = h.ledger
 	}
+	// It opens with a snapshot, so it needs no other.
+	l.durable = Form{Ledgers: append(l.durable.Ledgers[:0], Extent{Ledger: h.ledger.ID(), Entries: w.lastEntry + 1})}
 	l.finish()
 }
 
