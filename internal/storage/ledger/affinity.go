@@ -86,6 +86,9 @@ func (c *Client) Regroup(ctx context.Context, id int64, choose func(owner string
 	if err != nil {
 		return fmt.Errorf("open ledger %d: %w", id, err)
 	}
+	if rec.released() {
+		return nil
+	}
 	a, err := choose(rec.owner, rec.affinity)
 	if err == nil && a != rec.affinity {
 		_, err = c.update(ctx, id, regroup(a), meta.Txn{})

@@ -29,7 +29,11 @@ type Listed struct {
 	ID      int64
 	Owner   string
 	Quorums Quorums
-	Bookies []bookiewire.BookieID
+	Bookies []bookiewire.BookieID // None once it is released.
+	// Closed ledgers have an End.
+	Closed  bool
+	End     End
+	Offload OffloadStatus
 	// Err is set in place of all but ID if the record cannot be read.
 	Err error
 }
@@ -47,7 +51,10 @@ func (c *Client) List(ctx context.Context) ([]Listed, error) {
 			return nil, fmt.Errorf("list ledgers: %w", err)
 		}
 		rec, err := decodeRecord(kv)
-		listed[i] = Listed{ID: id, Owner: rec.owner, Quorums: rec.quorums, Bookies: rec.bookies(), Err: err}
+		listed[i] = Listed{
+			ID: id, Owner: rec.owner, Quorums: rec.quorums, Bookies: rec.bookies(),
+			Closed: rec.state == stateClosed, End: rec.end, Offload: rec.offloadStatus(), Err: err,
+		}
 	}
 	return listed, nil
 }
@@ -75,6 +82,8 @@ type Finding struct {
 	Endless bool
 
 	lost []run
+	// onlyInObject means that the bookies have lost entries which its object has.
+	onlyInObject bool
 }
 
 // Sound reports whether there is nothing to repair.
@@ -122,7 +131,10 @@ func (c *Client) auditRecord(ctx context.Context, id int64, rec record, through 
 			return Finding{}, err
 		}
 	}
-	f.Lost = len(f.lost) > 0
+	if f.onlyInObject = len(f.lost) > 0 && rec.offloaded(); f.onlyInObject {
+		f.lost = nil
+	}
+	f.Lost = len(f.lost) > 0 || rec.released() && rec.object.damaged
 	return f, nil
 }
 

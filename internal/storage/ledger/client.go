@@ -13,10 +13,15 @@
 //     names the bookies which already hold the new copies.
 //   - A record gains only bookies that its affinity admits, as far as the client knows.
 //   - A ledger is deleted only on a recorded intent (P4), and its record goes
-//     only when its writer can confirm no more.
+//     only when its writer can confirm no more, and its objects are gone.
+//   - An upload is recorded before it starts, under a key that is never used again.
+//     Nothing is removed from a store until a consistent read shows that the record
+//     does not name it, and so never will.
+//   - Bookies give up a ledger only after all of its object was read back, and its
+//     release is recorded. A release is final.
 //
 // The decisions are in quorum.go, pipeline.go, seat.go, votes.go, census.go,
-// record.go and transition.go, which do no I/O.
+// record.go, object.go and transition.go, which do no I/O.
 package ledger
 
 import (
@@ -31,6 +36,8 @@ import (
 
 	"geminga/internal/base/meta"
 	"geminga/internal/base/wire/bookiewire"
+	"geminga/internal/storage/objstore"
+	"geminga/internal/storage/tier"
 )
 
 var (
@@ -73,6 +80,14 @@ type Options struct {
 	// MinBackoff and MaxBackoff bound the collector's pause after a failure.
 	// Defaults 100 ms and 1 min.
 	MinBackoff, MaxBackoff time.Duration
+	// OpenStore opens the object store at a location that was given to Offload, on
+	// any node. It does no I/O. The client keeps the store, and closes it. The
+	// default is objstore.Open with no options.
+	OpenStore func(location string) (objstore.Store, error)
+	// DefaultStore, if set, is a location that is swept even while no record names it.
+	DefaultStore string
+	// ColdCacheBytes bounds what is kept, and read ahead, of objects. Default 64 MiB.
+	ColdCacheBytes int64
 }
 
 func (o Options) withDefaults() Options {
@@ -86,6 +101,9 @@ func (o Options) withDefaults() Options {
 	o.RecoveryBytes = cmp.Or(max(o.RecoveryBytes, 0), 1<<20)
 	o.MinBackoff = cmp.Or(max(o.MinBackoff, 0), 100*time.Millisecond)
 	o.MaxBackoff = cmp.Or(max(o.MaxBackoff, 0), time.Minute)
+	if o.OpenStore == nil {
+		o.OpenStore = func(location string) (objstore.Store, error) { return objstore.Open(location, objstore.Options{}) }
+	}
 	return o
 }
 
@@ -99,12 +117,16 @@ type Client struct {
 	collector *collector
 	steward   *steward
 	stalls    stalls
+	stores    openStores
+	cold      *tier.Cache
+	// spoiled holds what readers have found wrong with objects, until it is recorded.
+	spoiled chan spoilage
 
 	ctx     context.Context // Ends with Close.
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	ensembleChanges, hedgedReads, copiedBytes atomic.Int64
+	ensembleChanges, hedgedReads, copiedBytes, offloadedBytes atomic.Int64
 }
 
 // NewClient returns a client and starts its background work.
@@ -114,6 +136,8 @@ func NewClient(store meta.Store, bookies Bookies, opts Options) *Client {
 	c.stalls.bookies = map[bookiewire.BookieID]stall{}
 	c.ids = newIDSource(store, c.opts.IDBlock)
 	c.collector = &collector{client: c, wake: make(chan struct{}, 1)}
+	c.cold, c.spoiled = tier.NewCache(max(c.opts.ColdCacheBytes, 0)), make(chan spoilage, maxSpoilages)
+	c.running.Go(func() { c.recordSpoilages(ctx) })
 	c.steward = newSteward(c)
 	c.running.Go(func() { c.collector.run(ctx) })
 	c.running.Go(func() { c.steward.watchBookies(ctx) })
@@ -126,6 +150,8 @@ func NewClient(store meta.Store, bookies Bookies, opts Options) *Client {
 func (c *Client) Close() {
 	c.cancel()
 	c.running.Wait()
+	c.cold.Close()
+	c.stores.close()
 }
 
 // Stats are a client's counters.
@@ -135,11 +161,18 @@ type Stats struct {
 	HedgedReads int64
 	// CopiedBytes counts the payloads that repairs have written.
 	CopiedBytes int64
+	// OffloadedBytes counts the objects that were completed.
+	OffloadedBytes int64
+	// Cold counts what reads have asked of object stores.
+	Cold tier.Stats
 }
 
 // Stats returns the counters.
 func (c *Client) Stats() Stats {
-	return Stats{EnsembleChanges: c.ensembleChanges.Load(), HedgedReads: c.hedgedReads.Load(), CopiedBytes: c.copiedBytes.Load()}
+	return Stats{
+		EnsembleChanges: c.ensembleChanges.Load(), HedgedReads: c.hedgedReads.Load(), CopiedBytes: c.copiedBytes.Load(),
+		OffloadedBytes: c.offloadedBytes.Load(), Cold: c.cold.Stats(),
+	}
 }
 
 // CreateRequest describes a new ledger.

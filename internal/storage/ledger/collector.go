@@ -46,6 +46,7 @@ type collector struct {
 	client *Client
 	wake   chan struct{}
 	frozen bool // As last heard. Only run uses it.
+	purges purges
 }
 
 func (c *collector) run(ctx context.Context) {
@@ -101,7 +102,7 @@ func (c *collector) pass(ctx context.Context) error {
 			held = errPinned
 			return true
 		}
-		return false
+		return err == nil && c.purges.has(id)
 	})
 	for batch := range slices.Chunk(intents, collectBatch) {
 		if ctx.Err() != nil {
@@ -143,37 +144,45 @@ func (c *collector) collect(ctx context.Context, intents []meta.KV) error {
 	return cmp.Or(errs...)
 }
 
-// prepare tombstones an intent's ledger, and returns the transaction that forgets it.
+// prepare tombstones an intent's ledger, and returns the transaction that forgets it. That
+// is empty for one that may have objects, whose record goes when those have.
 func (c *collector) prepare(ctx context.Context, intent meta.KV) (meta.Txn, error) {
 	id, err := decodeIntent(intent)
 	if err != nil {
 		return meta.Txn{}, err
 	}
 	kv, err := c.client.store.Get(ctx, recordKey(id))
+	var rec record
 	if err == nil && kv.Exists() {
-		err = c.tombstone(ctx, id, kv)
+		if rec, err = decodeRecord(kv); err == nil {
+			err = c.client.tombstone(ctx, id, rec)
+		}
 	}
 	if err != nil {
 		return meta.Txn{}, fmt.Errorf("delete ledger %d: %w", id, err)
 	}
+	if len(rec.stores) > 0 {
+		c.purgeLater(ctx, id, rec)
+		return meta.Txn{}, nil
+	}
+	return forgetLedger(id, kv.Revision)
+}
+
+func forgetLedger(id int64, revision meta.Revision) (meta.Txn, error) {
 	return removal.Order{
 		Cause: removal.Superseded, Kind: removal.Ledger, Why: "its bookies have deleted it",
 		// A changed record may name a bookie that has no tombstone.
-		Basis: []meta.Cond{meta.Unchanged(recordKey(id), kv.Revision)},
-	}.Txn(removal.Key(recordKey(id)), removal.Key(intent.Key))
+		Basis: []meta.Cond{meta.Unchanged(recordKey(id), revision)},
+	}.Txn(removal.Key(recordKey(id)), removal.Key(intentKey(id)))
 }
 
 // tombstone tells every bookie that it can reach. One that is down finds out
 // when it next sweeps, but a writer must be shut out before the record goes.
-func (c *collector) tombstone(ctx context.Context, id int64, kv meta.KV) error {
-	rec, err := decodeRecord(kv)
-	if err != nil {
-		return err
-	}
+func (c *Client) tombstone(ctx context.Context, id int64, rec record) error {
 	all := rec.bookies()
 	var replies []reply
 	for some := range slices.Chunk(all, MaxEnsemble) {
-		replies = append(replies, c.client.poll(ctx, some, func(ctx context.Context, bookie bookiewire.Bookie) reply {
+		replies = append(replies, c.poll(ctx, some, func(ctx context.Context, bookie bookiewire.Bookie) reply {
 			return reply{err: bookie.Delete(ctx, id)}
 		})...)
 	}
@@ -182,9 +191,9 @@ func (c *collector) tombstone(ctx context.Context, id int64, kv meta.KV) error {
 	var refusing positions
 	excused := true
 	for i, bookie := range all {
-		condition := c.client.bookies.Condition(bookie)
+		condition := c.bookies.Condition(bookie)
 		if replies[i].err != nil && condition != Retired {
-			failed.add(c.client.bookies, bookie, replies[i].err)
+			failed.add(c.bookies, bookie, replies[i].err)
 			excused = excused && condition >= Down
 		} else if position := slices.Index(rec.lastFragment().ensemble, bookie); position >= 0 {
 			refusing.add(position)

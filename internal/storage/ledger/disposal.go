@@ -12,7 +12,7 @@ import (
 
 // Disposal is the ledgers that a bookie holds and need not.
 type Disposal struct {
-	// Deleted ledgers are gone for good.
+	// Deleted ledgers are gone for good, or released to their objects.
 	Deleted []int64
 	// Surplus ledgers have moved to other bookies. A repair may bring one back,
 	// so the bookie must keep any that it has been sent entries of since it
@@ -41,6 +41,7 @@ func (c *Client) disposable(ctx context.Context, bookie bookiewire.BookieID, hel
 	for _, l := range listed {
 		named[l.ID] = l.Err != nil || slices.Contains(l.Bookies, bookie)
 	}
+	var released []int64 // A release is final, so no restore can put one in doubt.
 	for _, id := range held {
 		if named[id] {
 			continue
@@ -55,6 +56,8 @@ func (c *Client) disposable(ctx context.Context, bookie bookiewire.BookieID, hel
 			d.Deleted = append(d.Deleted, id)
 		case err != nil:
 			return d, err
+		case rec.released():
+			released = append(released, id)
 		case rec.state == stateClosed && !lock.Exists() && !slices.Contains(rec.bookies(), bookie):
 			d.Surplus = append(d.Surplus, id)
 		}
@@ -70,5 +73,5 @@ func (c *Client) disposable(ctx context.Context, bookie bookiewire.BookieID, hel
 			"restore the current metadata", meta.ErrBadRecord, slices.Max(held), counter.bound)
 	}
 	doubtful := func(id int64) bool { return id < counter.restoredBelow }
-	return Disposal{Deleted: slices.DeleteFunc(d.Deleted, doubtful), Surplus: slices.DeleteFunc(d.Surplus, doubtful)}, nil
+	return Disposal{Deleted: append(slices.DeleteFunc(d.Deleted, doubtful), released...), Surplus: slices.DeleteFunc(d.Surplus, doubtful)}, nil
 }

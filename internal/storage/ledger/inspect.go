@@ -153,6 +153,9 @@ func (c *Client) Count(ctx context.Context, s Stored) (Copies, error) {
 			return Copies{}, err
 		}
 	}
+	if s.rec.offloaded() {
+		copies.Lost = 0
+	}
 	return copies, nil
 }
 

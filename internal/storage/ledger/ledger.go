@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"geminga/internal/base/meta"
 	"geminga/internal/base/wire/bookiewire"
@@ -24,6 +25,9 @@ type Ledger struct {
 	tenure    atomic.Pointer[tenure]
 	// shunned is the bookie that last kept a read waiting, or failed it.
 	shunned atomic.Pointer[bookiewire.BookieID]
+	// tierFirst is the read priority, which yields for a while after tierFailed.
+	tierFirst  atomic.Bool
+	tierFailed atomic.Pointer[time.Time]
 }
 
 // tenure is the creator's one chance to write. It is nil until taken.

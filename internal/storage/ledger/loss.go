@@ -21,7 +21,7 @@ func (e *LostError) Error() string {
 // that readers can pass them. If the ledger cannot be recovered, it is closed at
 // the last entry of which there is a trace. It reports false, and changes
 // nothing, if nothing is lost. A bookie that is down, and not yet Lost, is
-// still counted on.
+// still counted on, and so is an object store that does not answer.
 func (c *Client) AcceptLoss(ctx context.Context, id int64) (accepted bool, err error) {
 	if accepted, err = c.acceptLoss(ctx, id); err != nil {
 		err = fmt.Errorf("accept the loss in ledger %d: %w", id, err)
@@ -30,6 +30,11 @@ func (c *Client) AcceptLoss(ctx context.Context, id int64) (accepted bool, err e
 }
 
 func (c *Client) acceptLoss(ctx context.Context, id int64) (bool, error) {
+	if rec, err := c.load(ctx, id); err != nil {
+		return false, err
+	} else if rec.released() {
+		return c.acceptObjectLoss(ctx, id, rec)
+	}
 	f, err := c.audit(ctx, id, math.MaxInt64)
 	if err != nil {
 		return false, err
@@ -87,6 +92,9 @@ func (c *Client) forceEnd(ctx context.Context, id int64) error {
 func (c *Client) lossAt(ctx context.Context, id int64, rec record, entry int64) *LostError {
 	if entriesOf(rec.accepted, span{entry, entry}).IsEmpty() {
 		return nil
+	}
+	if rec.released() {
+		return rec.lossFrom(entry)
 	}
 	frag, last := rec.fragmentOf(entry)
 	found := c.count(ctx, id, rec, frag, span{entry, last})

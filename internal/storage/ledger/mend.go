@@ -38,7 +38,13 @@ func (c *Client) Mend(ctx context.Context, id int64, pace Pace) (*Finding, error
 	m := mending{client: c, id: id, pace: pace, through: math.MaxInt64}
 	err := m.run(ctx)
 	var left *Finding
-	if f, auditErr := c.audit(ctx, id, m.through); auditErr == nil {
+	f, auditErr := c.audit(ctx, id, m.through)
+	if auditErr == nil && f.onlyInObject {
+		// The bookies' copy cannot be made whole, so the lag protects nothing.
+		_, err = c.Release(ctx, id)
+		f, auditErr = c.audit(ctx, id, m.through)
+	}
+	if auditErr == nil {
 		left = &f
 	} else {
 		err = auditErr
@@ -72,6 +78,9 @@ type mending struct {
 func (m *mending) run(ctx context.Context) (err error) {
 	if m.record, err = m.client.load(ctx, m.id); err != nil {
 		return err
+	}
+	if m.record.released() {
+		return m.client.reviewDamage(ctx, m.id, m.record)
 	}
 	for index, frag := range m.record.fragments {
 		departing := m.client.where(frag.ensemble, Condition.Departing)
@@ -137,7 +146,7 @@ func (m *mending) move(ctx context.Context, index, position int) error {
 		if err != nil {
 			return err
 		}
-		if rec.quorums != m.record.quorums {
+		if rec.quorums != m.record.quorums || rec.released() {
 			return errOvertaken
 		}
 		m.record.fragments = slices.Clone(m.record.fragments)

@@ -17,7 +17,7 @@ var ErrNotClosed = errors.New("it is not closed")
 // Raise gives a closed ledger as many copies of each entry as q has, unless it has
 // that many already, and moves those that are outside its groups. It lowers none of
 // its quorums, and keeps each other bookie that is not departing. The record changes in
-// one write, once every copy is durable.
+// one write, once every copy is durable. A released ledger has no copies to raise.
 //
 // With too few bookies the error is ErrNoSpare, whether or not the ledger is closed.
 func (c *Client) Raise(ctx context.Context, id int64, q Quorums, pace Pace) error {
@@ -32,7 +32,9 @@ func (m *mending) raise(ctx context.Context, q Quorums) (err error) {
 	if err := q.Validate(); err != nil {
 		return err
 	}
-	wanting := func(rec record) bool { return rec.quorums.Below(q) || m.client.Strays(rec.affinity, rec.bookies()...) }
+	wanting := func(rec record) bool {
+		return !rec.released() && (rec.quorums.Below(q) || m.client.Strays(rec.affinity, rec.bookies()...))
+	}
 	if m.record, err = m.client.loadUndeleted(ctx, m.id); err != nil || !wanting(m.record) {
 		return err
 	}

@@ -14,7 +14,8 @@ import (
 // Read returns consecutive, verified entries from first: at least one, and at
 // most through last and about maxBytes of payload. It stops at the last entry
 // that the handle knows to be confirmed, and fails with ErrOutOfRange if first
-// is beyond that. It asks the metadata store only if every replica fails.
+// is beyond that. It asks the metadata store only if every copy fails. Entries
+// that come from an object have only their Ledger, ID and Payload.
 func (l *Ledger) Read(ctx context.Context, first, last int64, maxBytes int) ([]bookiewire.Entry, error) {
 	confirmed := l.confirmed.Load()
 	if first < 0 || first > min(last, confirmed) {
@@ -22,19 +23,16 @@ func (l *Ledger) Read(ctx context.Context, first, last int64, maxBytes int) ([]b
 			l.id, ErrOutOfRange, first, last, confirmed)
 	}
 	req := bookiewire.Read{Ledger: l.id, First: first, Last: min(last, confirmed), MaxBytes: maxBytes}
-	entries, err := l.readAnyReplica(ctx, req)
+	entries, err := l.readAnyCopy(ctx, req)
 	if err != nil {
 		return nil, fmt.Errorf("read ledger %d, entry %d: %w", l.id, first, err)
-	}
-	if req.Last = entries[len(entries)-1].ID; req.Last-first >= int64(len(entries)) {
-		entries = l.fillGaps(ctx, req, entries)
 	}
 	return entries, nil
 }
 
 // fillGaps completes one bookie's stripe from the others. It stops at an entry
 // that it cannot get, whose error the next read will report.
-func (l *Ledger) fillGaps(ctx context.Context, req bookiewire.Read, stripe []bookiewire.Entry) []bookiewire.Entry {
+func (l *Ledger) fillGaps(ctx context.Context, rec record, req bookiewire.Read, stripe []bookiewire.Entry) []bookiewire.Entry {
 	found := gathered{}
 	found.add(stripe)
 	var entries []bookiewire.Entry
@@ -50,7 +48,7 @@ func (l *Ledger) fillGaps(ctx context.Context, req bookiewire.Read, stripe []boo
 		if req.First > req.Last || req.MaxBytes <= 0 {
 			return entries
 		}
-		more, err := l.readAnyReplica(ctx, req)
+		more, err := l.readWriteSet(ctx, rec, req)
 		if err != nil {
 			return entries
 		}
@@ -58,14 +56,14 @@ func (l *Ledger) fillGaps(ctx context.Context, req bookiewire.Read, stripe []boo
 	}
 }
 
-// readAnyReplica reads from the write set of a confirmed entry.
-func (l *Ledger) readAnyReplica(ctx context.Context, req bookiewire.Read) ([]bookiewire.Entry, error) {
+// readAnyCopy reads from wherever a confirmed entry is.
+func (l *Ledger) readAnyCopy(ctx context.Context, req bookiewire.Read) ([]bookiewire.Entry, error) {
 	held := *l.record.Load()
-	entries, err := l.readWriteSet(ctx, held, req)
-	if err == nil || ctx.Err() != nil {
+	entries, err := l.readRecorded(ctx, held, req)
+	if conclusive(ctx, held, err) {
 		return entries, err
 	}
-	// Repair may have moved the entry, or an operator given it up.
+	// Repair may have moved the entry, a release dropped it, or an operator given it up.
 	rec, loadErr := l.client.load(ctx, l.id)
 	if errors.Is(loadErr, ErrNotFound) {
 		return nil, err
@@ -73,15 +71,35 @@ func (l *Ledger) readAnyReplica(ctx context.Context, req bookiewire.Read) ([]boo
 		return nil, fmt.Errorf("%s; and cannot tell whether it has moved: %w", err.Error(), loadErr)
 	}
 	l.adopt(rec)
-	if !slices.Equal(rec.writeSet(req.First), held.writeSet(req.First)) {
-		if entries, err = l.readWriteSet(ctx, rec, req); err == nil {
-			return entries, nil
+	if !rec.samePlaces(held, req.First) {
+		if entries, err = l.readRecorded(ctx, rec, req); conclusive(ctx, rec, err) {
+			return entries, err
 		}
 	}
 	if loss := l.client.lossAt(ctx, l.id, rec, req.First); loss != nil {
 		return nil, loss
 	}
 	return nil, err
+}
+
+// conclusive reports whether no later record could change the outcome of a read.
+func conclusive(ctx context.Context, rec record, err error) bool {
+	if err == nil || ctx.Err() != nil {
+		return true
+	}
+	_, lost := errors.AsType[*LostError](err)
+	return lost || rec.released() && !errors.Is(err, ErrObjectLost)
+}
+
+func (l *Ledger) readBookies(ctx context.Context, rec record, req bookiewire.Read) ([]bookiewire.Entry, error) {
+	entries, err := l.readWriteSet(ctx, rec, req)
+	if err != nil {
+		return nil, err
+	}
+	if req.Last = entries[len(entries)-1].ID; req.Last-req.First >= int64(len(entries)) {
+		entries = l.fillGaps(ctx, rec, req, entries)
+	}
+	return entries, nil
 }
 
 func (l *Ledger) readWriteSet(ctx context.Context, rec record, req bookiewire.Read) ([]bookiewire.Entry, error) {

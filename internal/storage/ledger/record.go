@@ -36,11 +36,16 @@ type record struct {
 	state     ledgerpb.State
 	end       End // If closed.
 	endForced bool
-	fragments []fragment
+	fragments []fragment // None once it is released.
 	owner     string
 	affinity  Affinity
 	// accepted is the entries whose loss an operator has accepted.
 	accepted []run
+	// object is its verified copy in a store, and attempt the one upload that may
+	// yet become that. Either may be nil.
+	object, attempt *object
+	// stores are the locations that may hold anything of it.
+	stores []string
 	// revision is that of the stored copy, or zero if it is not known.
 	revision meta.Revision
 }
@@ -55,7 +60,13 @@ func newRecord(q Quorums, ensemble []bookiewire.BookieID, owner string) record {
 	return record{quorums: q, state: stateOpen, fragments: []fragment{{ensemble: ensemble}}, owner: owner}
 }
 
-func (r record) lastFragment() fragment { return r.fragments[len(r.fragments)-1] }
+// lastFragment has no bookies once the ledger is released.
+func (r record) lastFragment() fragment {
+	if len(r.fragments) == 0 {
+		return fragment{}
+	}
+	return r.fragments[len(r.fragments)-1]
+}
 
 // vacancy is for a place in one of the ledger's ensembles, as repair would fill it.
 func (r record) vacancy(id int64, ensemble []bookiewire.BookieID) Vacancy {
@@ -128,7 +139,7 @@ func (r record) validate() error {
 		return fmt.Errorf("state %d is unknown", r.state)
 	case r.end.LastEntry < bookiewire.NoEntry || r.end.Length < 0:
 		return fmt.Errorf("the end %+v is negative", r.end)
-	case len(r.fragments) == 0 || r.fragments[0].first != 0:
+	case !r.released() && (len(r.fragments) == 0 || r.fragments[0].first != 0):
 		return errors.New("no fragment starts at entry 0")
 	case slices.ContainsFunc(r.accepted, func(lost run) bool { return lost.first < 0 || lost.step < 1 || lost.step > MaxEnsemble }):
 		return errors.New("an accepted loss starts or steps out of range")
@@ -141,7 +152,7 @@ func (r record) validate() error {
 			return err
 		}
 	}
-	return nil
+	return r.validateObjects()
 }
 
 // validateEnsemble refuses a repeated bookie, whose one copy would count as two.
@@ -179,6 +190,11 @@ func (r record) encode() []byte {
 		EndForced:    r.endForced,
 
 		PrimaryGroups: []byte(r.affinity.Primary), SecondaryGroups: []byte(r.affinity.Secondary),
+
+		Object: r.object.encode(), Attempt: r.attempt.encode(),
+	}
+	for _, location := range r.stores {
+		stored.Stores = append(stored.Stores, []byte(location))
 	}
 	for _, lost := range r.accepted {
 		stored.AcceptedLoss = append(stored.AcceptedLoss, &ledgerpb.Run{First: lost.first, Last: lost.last, Step: lost.step})
@@ -204,6 +220,11 @@ func decodeRecord(kv meta.KV) (record, error) {
 		affinity:  Affinity{Primary: string(stored.GetPrimaryGroups()), Secondary: string(stored.GetSecondaryGroups())},
 		endForced: stored.GetEndForced(),
 		revision:  kv.Revision,
+
+		object: decodeObject(stored.GetObject()), attempt: decodeObject(stored.GetAttempt()),
+	}
+	for _, location := range stored.GetStores() {
+		r.stores = append(r.stores, string(location))
 	}
 	for _, lost := range stored.GetAcceptedLoss() {
 		r.accepted = append(r.accepted, run{span{lost.GetFirst(), lost.GetLast()}, lost.GetStep()})

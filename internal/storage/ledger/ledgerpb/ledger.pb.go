@@ -253,7 +253,10 @@ type Object struct {
 	// When it was begun or completed, in milliseconds since 1970.
 	Time int64 `protobuf:"varint,4,opt,name=time,proto3" json:"time,omitempty"`
 	// Set once the object was found missing or damaged: an entry that it did not yield.
-	DamagedAt     *int64 `protobuf:"varint,5,opt,name=damaged_at,json=damagedAt,proto3,oneof" json:"damaged_at,omitempty"`
+	DamagedAt *int64 `protobuf:"varint,5,opt,name=damaged_at,json=damagedAt,proto3,oneof" json:"damaged_at,omitempty"`
+	// As in the object's footer. Unset for an attempt.
+	Checksum      uint64 `protobuf:"fixed64,6,opt,name=checksum,proto3" json:"checksum,omitempty"`
+	Cluster       []byte `protobuf:"bytes,7,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -321,6 +324,20 @@ func (x *Object) GetDamagedAt() int64 {
 		return *x.DamagedAt
 	}
 	return 0
+}
+
+func (x *Object) GetChecksum() uint64 {
+	if x != nil {
+		return x.Checksum
+	}
+	return 0
+}
+
+func (x *Object) GetCluster() []byte {
+	if x != nil {
+		return x.Cluster
+	}
+	return nil
 }
 
 // Pin keeps ledgers from being collected, for as long as its key exists.
@@ -684,14 +701,16 @@ const file_internal_storage_ledger_ledgerpb_ledger_proto_rawDesc = "" +
 	"\x10secondary_groups\x18\f \x01(\fR\x0fsecondaryGroups\x12.\n" +
 	"\x06object\x18\r \x01(\v2\x16.geminga.ledger.ObjectR\x06object\x120\n" +
 	"\aattempt\x18\x0e \x01(\v2\x16.geminga.ledger.ObjectR\aattempt\x12\x16\n" +
-	"\x06stores\x18\x0f \x03(\fR\x06stores\"\x8b\x01\n" +
+	"\x06stores\x18\x0f \x03(\fR\x06stores\"\xc1\x01\n" +
 	"\x06Object\x12\x14\n" +
 	"\x05store\x18\x01 \x01(\fR\x05store\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\x03R\x04size\x12\x12\n" +
 	"\x04time\x18\x04 \x01(\x03R\x04time\x12\"\n" +
 	"\n" +
-	"damaged_at\x18\x05 \x01(\x03H\x00R\tdamagedAt\x88\x01\x01B\r\n" +
+	"damaged_at\x18\x05 \x01(\x03H\x00R\tdamagedAt\x88\x01\x01\x12\x1a\n" +
+	"\bchecksum\x18\x06 \x01(\x06R\bchecksum\x12\x18\n" +
+	"\acluster\x18\a \x01(\fR\aclusterB\r\n" +
 	"\v_damaged_at\"9\n" +
 	"\x03Pin\x12\x18\n" +
 	"\aexpires\x18\x01 \x01(\x03R\aexpires\x12\x18\n" +
