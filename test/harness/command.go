@@ -85,4 +85,16 @@ func (c *Command) Interrupt() {
 	}
 }
 
+// Kill ends the command with SIGKILL, unless it has ended, and waits for it.
+func (c *Command) Kill() {
+	_ = c.process.cmd.Process.Kill()
+	<-c.process.exited
+}
+
+// Stdout returns what the command has written to standard output so far, whatever its status.
+func (c *Command) Stdout() string { return c.process.stdout.String() }
+
+// Output returns what the command has written to both streams so far.
+func (c *Command) Output() string { return c.process.log.String() }
+
 func (c *Command) String() string { return "geminga " + strings.Join(c.process.cmd.Args[1:], " ") }
