@@ -1,0 +1,5 @@
+//go:build clients
+
+package tier
+
+func init() { againstS3 = true }
