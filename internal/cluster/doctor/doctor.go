@@ -139,6 +139,7 @@ func (d Doctor) examine(ctx context.Context, w *world, p *pass, opts Options) er
 	each(ctx, due, opts.Meter, func(s subject) {
 		p.add(s.Topic, d.examinePartition(ctx, w, s, time.Now().Add(-opts.StuckAfter)).findings...)
 	})
+	d.examineTier(ctx, w, p, opts.Meter)
 	return context.Cause(ctx)
 }
 

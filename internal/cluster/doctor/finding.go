@@ -37,6 +37,7 @@ const (
 	Subscriptions Check = "subscriptions"
 	Ledgers       Check = "ledgers"
 	Copies        Check = "copies"
+	Tier          Check = "tier"
 	Orphans       Check = "orphans"
 	Cursors       Check = "cursors"
 	Rings         Check = "rings"
@@ -138,7 +139,8 @@ type Totals struct {
 	Brokers       int `json:"brokers"`
 }
 
-// A scope is what a later pass can examine by itself: a topic, by its id, or one of these.
+// A scope is what a later pass can examine by itself: a topic, by its id, a part of
+// an object store, or one of these.
 const (
 	clusterScope = "cluster"
 	brokersScope = "brokers"

@@ -109,6 +109,7 @@ func (w *world) addCluster(kv meta.KV) error {
 	var record metapb.Cluster
 	err := meta.Decode(kv, &record)
 	w.cluster = fmt.Sprintf("%x", record.GetId())
+	copy(w.clusterID[:], record.GetId())
 	return err
 }
 

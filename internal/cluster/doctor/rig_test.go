@@ -29,6 +29,7 @@ import (
 	"geminga/internal/cluster/trash"
 	"geminga/internal/storage/ledger"
 	"geminga/internal/storage/ledger/ledgertest"
+	"geminga/internal/storage/objstore"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/dispatch"
 	"geminga/internal/topics/policy"
@@ -48,6 +49,7 @@ type rig struct {
 	brokers        []*broker.Broker
 	store          *memstore.Store
 	bookies        *bookies
+	objects        *objstore.Memory
 	ledgers        *ledger.Client
 	catalog        *catalog.Catalog
 	trail          *audit.Trail
@@ -60,8 +62,10 @@ type rig struct {
 
 func run(t *testing.T, brokers int, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, store: memstore.New(), bookies: newBookies()}
-		r.ledgers = ledger.NewClient(r.store, r.bookies, ledger.Options{Logger: discard})
+		r := &rig{T: t, store: memstore.New(), bookies: newBookies(), objects: objstore.NewMemory("s3://tier", 1)}
+		r.ledgers = ledger.NewClient(r.store, r.bookies, ledger.Options{
+			Logger: discard, OpenStore: func(string) (objstore.Store, error) { return r.objects, nil },
+		})
 		defer r.ledgers.Close()
 		r.trail = audit.Open(audit.Options{Store: r.store, Logger: discard})
 		defer r.trail.Close()

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"geminga/internal/base/meta"
 	"geminga/internal/base/name"
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/cluster/directory"
@@ -21,6 +22,7 @@ import (
 // world is the metadata at one revision. Nothing changes it once it is read.
 type world struct {
 	cluster    string
+	clusterID  meta.ClusterID
 	catalog    catalog.Listing
 	partitions map[string][]partition.Found // By topic id.
 	schemas    map[catalog.ID][]schema.Outline

@@ -55,6 +55,7 @@ var kinds = []kind{
 	{"ledger-audits/LEDGER", &ledgerpb.AuditRequest{}},
 	{"ledger-repairs/LEDGER", &ledgerpb.RepairLock{}},
 	{"ledger-probes/LEDGER", nil},
+	{"ledger-pins/*", &ledgerpb.Pin{}},
 	{"repair/auditor", &metapb.Leader{}},
 	{"repair/report", &repairpb.Report{}},
 	{"repair/wish", &repairpb.Wish{}},

@@ -122,7 +122,7 @@ func (a *auditor) finished(done result) {
 }
 
 func (a *auditor) logLoss(id int64, f ledger.Finding) {
-	a.Logger.Error("a ledger has entries with no copy within reach; bring its bookies back, or give them up with `geminga bookies accept-loss`",
+	a.Logger.Error("a ledger has entries with no copy within reach; bring its bookies or its object back, or give them up with `geminga bookies accept-loss`",
 		"ledger", id, "owner", f.Owner)
 }
 

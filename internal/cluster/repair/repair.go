@@ -3,7 +3,8 @@
 //
 // One elected auditor compares what bookies hold with what they should, and has
 // its workers restore what is missing. On a recorded wish they also raise old
-// ledgers to the quorums of their topics. Each bookie sweeps its own disks.
+// ledgers to the quorums of their topics. Each bookie sweeps its own disks, and the
+// auditor the object stores.
 //
 // Invariants:
 //   - Safety never rests on the election. Two auditors waste work, and no more.
@@ -93,6 +94,9 @@ func Start(opts Options) *Service {
 	s.running.Go(func() {
 		session := meta.SessionOptions{TTL: roster.LeaseTTL, Logger: opts.Logger}
 		meta.Campaign(ctx, opts.Store, auditorKey, opts.Node, session, func(ctx context.Context, term meta.Term) {
+			var sweeping sync.WaitGroup
+			defer sweeping.Wait()
+			sweeping.Go(func() { sweepStoresUntil(ctx, opts) })
 			newAuditor(opts, term).run(ctx)
 		})
 	})

@@ -22,6 +22,7 @@ import (
 	"geminga/internal/storage/bookienet"
 	"geminga/internal/storage/fleet"
 	"geminga/internal/storage/ledger"
+	"geminga/internal/storage/objstore"
 	"geminga/internal/storage/roster"
 )
 
@@ -37,6 +38,7 @@ type rig struct {
 	t       *testing.T
 	ctx     context.Context
 	store   *memstore.Store
+	objects *objstore.Memory
 	network memnet.Network
 	cluster string
 	opts    Options
@@ -77,7 +79,7 @@ func (s *severable) Revoke(ctx context.Context, lease meta.LeaseID) error {
 
 func inCluster(t *testing.T, bookies int, opts Options, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, ctx: t.Context(), store: memstore.New(), opts: opts}
+		r := &rig{t: t, ctx: t.Context(), store: memstore.New(), objects: objstore.NewMemory("s3://tier", 1), opts: opts}
 		id, err := meta.EnsureCluster(r.ctx, r.store)
 		must(t, err)
 		r.cluster = id.String()
@@ -104,7 +106,9 @@ func (r *rig) newProcess(local *bookie.Bookie) *process {
 	}
 	p.fleet = fleet.New(opts)
 	must(r.t, p.fleet.Wait(r.ctx))
-	p.ledgers = ledger.NewClient(r.store, p.fleet, ledger.Options{Logger: r.opts.withDefaults().Logger})
+	p.ledgers = ledger.NewClient(r.store, p.fleet, ledger.Options{
+		Logger: r.opts.withDefaults().Logger, OpenStore: func(string) (objstore.Store, error) { return r.objects, nil },
+	})
 	return p
 }
 

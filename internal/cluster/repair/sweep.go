@@ -49,7 +49,7 @@ func sweepUntil(ctx context.Context, opts Options) {
 	}
 }
 
-// sweep frees the ledgers that were deleted, or moved, while the bookie was away.
+// sweep frees the ledgers that were deleted, released or moved while the bookie was away.
 // It looks at the bookie first and the store second, so whatever the store has
 // not heard of cannot be new.
 func sweep(ctx context.Context, opts Options) error {

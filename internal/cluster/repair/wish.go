@@ -89,7 +89,7 @@ func (a *auditor) planRaises(ctx context.Context, defaults ledger.Quorums) error
 		switch wanted, err := layoutOf(ctx, a.Store, topics, l.Owner, defaults); {
 		case errors.Is(err, meta.ErrUnavailable):
 			return err
-		case l.Err != nil || errors.Is(err, catalog.ErrTopicNotFound):
+		case l.Err != nil || l.Offload.State == ledger.Released || errors.Is(err, catalog.ErrTopicNotFound):
 		case err != nil:
 			a.Logger.Error("a ledger is not raised, since its topic's policies cannot be read; correct that, and run `geminga bookies replicate` again",
 				"ledger", l.ID, "error", err)

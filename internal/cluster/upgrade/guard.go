@@ -10,6 +10,7 @@ import (
 
 	"geminga/internal/base/formats"
 	"geminga/internal/base/meta"
+	"geminga/internal/storage/ledger/ledgerpb"
 	"geminga/internal/topics/catalog/catalogpb"
 	"geminga/internal/topics/policy"
 )
@@ -37,6 +38,8 @@ var rules = []rule{
 	{"catalog/group-holds/*", formats.Kafka, nil},
 	{"catalog/topics/*", formats.Growth, hasGrown},
 	{"schemas/*/*", formats.SchemaVersions, changesSchema},
+	{"ledgers/*", formats.Tier, namesStore},
+	{"ledger-pins/*", formats.Restore, nil},
 	{"isolation/*/*", formats.Isolation, nil},
 	{"bookies/locations/*", formats.Isolation, nil},
 	{"setup/settings", formats.Settings, nil},
@@ -60,6 +63,11 @@ func setsKafkaConfigs(op meta.Op, _ meta.Txn) bool {
 func choosesStore(op meta.Op, _ meta.Txn) bool {
 	set := &policy.Overrides{}
 	return decoded(op, set) && set.Offload != nil && (set.Offload.GetBySuperuser() || set.Offload.Directory != nil)
+}
+
+func namesStore(op meta.Op, _ meta.Txn) bool {
+	record := &ledgerpb.Ledger{}
+	return decoded(op, record) && len(record.GetStores()) > 0
 }
 
 func hasGrown(op meta.Op, _ meta.Txn) bool {

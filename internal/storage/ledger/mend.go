@@ -39,6 +39,11 @@ func (c *Client) Mend(ctx context.Context, id int64, pace Pace) (*Finding, error
 	err := m.run(ctx)
 	var left *Finding
 	f, auditErr := c.audit(ctx, id, m.through)
+	if auditErr == nil && f.Lost {
+		if rec, _ := c.reclaimObject(ctx, id, c.opts.DefaultStore); rec.offloaded() { // If it fails, the loss stands.
+			f, auditErr = c.audit(ctx, id, m.through)
+		}
+	}
 	if auditErr == nil && f.onlyInObject {
 		// The bookies' copy cannot be made whole, so the lag protects nothing.
 		_, err = c.Release(ctx, id)

@@ -58,6 +58,12 @@ func (s Stored) Offload() OffloadStatus { return s.rec.offloadStatus() }
 // Stores returns the locations that may hold anything of the ledger.
 func (s Stored) Stores() []string { return s.rec.stores }
 
+// GivenUp reports whether the ledger is closed, and has no entry whose loss was not accepted.
+func (s Stored) GivenUp() bool {
+	loss := s.rec.lossFrom(0)
+	return s.rec.state == stateClosed && (s.rec.end.LastEntry < 0 || loss != nil && loss.Through >= s.rec.end.LastEntry)
+}
+
 // Needs reports whether the record names something that a store holds.
 func (s Stored) Needs(item StoreItem) bool { return s.rec.needs(item) }
 

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -74,11 +75,11 @@ func (c *Client) offload(ctx context.Context, id int64, location string) (record
 		rec, err = c.update(ctx, id, completeAttempt(done), meta.Txn{})
 	}
 	if err != nil || !rec.object.is(attempt.key) {
-		if rec = c.settleAttempt(ctx, id, store, attempt.key); !rec.offloaded() {
-			if err == nil {
-				err = ErrSuperseded
-			}
-			return rec, err
+		if rec = c.settleAttempt(ctx, id, store, attempt.key); errors.Is(err, ErrDamaged) {
+			rec, _ = c.reclaimObject(ctx, id, location) // If it fails, the first error stands.
+		}
+		if !rec.offloaded() {
+			return rec, cmp.Or(err, ErrSuperseded)
 		}
 	}
 	if rec.object.is(attempt.key) {
@@ -121,22 +122,18 @@ func (c *Client) settleAttempt(ctx context.Context, id int64, store objstore.Sto
 	return rec
 }
 
-// clearEarlierAttempts follows a completion. Whatever a restore of the metadata may
-// have forgotten of the ledger is then no more than another copy.
+// clearEarlierAttempts follows a completion.
 func (c *Client) clearEarlierAttempts(ctx context.Context, cluster meta.ClusterID, id int64, completed record) error {
 	for _, location := range completed.stores {
 		err := c.walkStore(ctx, location, cluster, objectsOf(cluster, id), func(item StoreItem) error {
 			if completed.needs(item) {
 				return nil
 			}
-			now, err := c.load(ctx, id)
-			if err != nil || now.needs(item) {
-				return err
+			leaked, err := c.proveLeaked(ctx, cluster, item)
+			if leaked {
+				return item.remove(ctx)
 			}
-			if err := removal.Allowed(ctx, c.store); err != nil {
-				return err
-			}
-			return item.remove(ctx)
+			return cmp.Or(err, fmt.Errorf("%s may be needed", item.Name()))
 		})
 		if err != nil {
 			return err

@@ -122,7 +122,11 @@ func (c *Client) lostInObject(ctx context.Context, id int64, rec record) (lost [
 		if err != nil {
 			return nil, err
 		}
-		if known := rec.lossFrom(next); known == nil || known.Through < through {
+		switch known, n := rec.lossFrom(next), len(lost); {
+		case known != nil && known.Through >= through:
+		case n > 0 && lost[n-1].last == next-1:
+			lost[n-1].last = through
+		default:
 			lost = append(lost, run{span{next, through}, 1})
 		}
 		next = through + 1
@@ -132,9 +136,9 @@ func (c *Client) lostInObject(ctx context.Context, id int64, rec record) (lost [
 
 // damageEnd returns the last entry that is lost with one that an object did not yield.
 func damageEnd(ctx context.Context, reader *tier.Reader, entry, last int64) (int64, error) {
-	_, err := reader.Summary(ctx)
+	through, err := reader.BlockEnd(ctx, entry)
 	if err = asObjectLoss(err); errors.Is(err, ErrObjectLost) {
 		return last, nil // With no index, nothing can be found.
 	}
-	return entry, err
+	return through, err
 }

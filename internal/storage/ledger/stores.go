@@ -109,6 +109,9 @@ func (i StoreItem) remove(ctx context.Context) error {
 	return i.store.Delete(ctx, i.Key)
 }
 
+// DefaultStore returns the option of that name.
+func (c *Client) DefaultStore() string { return c.opts.DefaultStore }
+
 // WalkStore visits all that a store holds of a cluster. It changes nothing.
 func (c *Client) WalkStore(ctx context.Context, location string, cluster meta.ClusterID, visit func(StoreItem) error) error {
 	return c.walkStore(ctx, location, cluster, ObjectPrefix(cluster), visit)

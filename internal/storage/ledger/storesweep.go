@@ -17,7 +17,8 @@ import (
 const attemptLife = 24 * time.Hour
 
 // SweepStores removes the objects and unfinished uploads of this cluster that are
-// nobody's: what crashes and late writes have left. It goes on past a store that fails.
+// nobody's: what crashes and late writes have left. It also marks the ledgers whose
+// objects are gone. It goes on past a store that fails.
 func (c *Client) SweepStores(ctx context.Context) (removed int, err error) {
 	if err := removal.Allowed(ctx, c.store); err != nil {
 		return 0, err
@@ -51,20 +52,35 @@ func (c *Client) SweepStores(ctx context.Context) (removed int, err error) {
 		return 0, err
 	}
 	for _, location := range slices.Sorted(maps.Keys(named)) {
-		walkErr := c.WalkStore(ctx, location, cluster, func(item StoreItem) error {
-			if records[item.Ledger].needs(item) {
-				return nil
+		n, sweepErr := c.sweepStore(ctx, location, cluster, records)
+		if removed += n; named[location] || !errors.Is(sweepErr, objstore.ErrNoStore) {
+			err = errors.Join(err, sweepErr)
+		}
+	}
+	return removed, err
+}
+
+// sweepStore takes records that were read before it began. They only find candidates.
+func (c *Client) sweepStore(ctx context.Context, location string, cluster meta.ClusterID, records map[int64]record) (removed int, err error) {
+	present := map[int64]bool{}
+	err = c.WalkStore(ctx, location, cluster, func(item StoreItem) error {
+		if rec := records[item.Ledger]; rec.needs(item) {
+			present[item.Ledger] = present[item.Ledger] || rec.object.is(item.Key) && rec.object.size == item.Size
+			return nil
+		}
+		leaked, err := c.proveLeaked(ctx, cluster, item)
+		if leaked {
+			if err = item.remove(ctx); err == nil {
+				removed++
 			}
-			leaked, err := c.proveLeaked(ctx, cluster, item)
-			if leaked {
-				if err = item.remove(ctx); err == nil {
-					removed++
-				}
+		}
+		return err
+	})
+	for id, rec := range records {
+		if err == nil && rec.offloaded() && rec.object.store == location && !present[id] {
+			if err = c.recordSpoilage(ctx, spoilage{id, rec.object, 0}); errors.Is(err, ErrNotFound) {
+				err = nil
 			}
-			return err
-		})
-		if unused := !named[location] && errors.Is(walkErr, objstore.ErrNoStore); !unused {
-			err = errors.Join(err, walkErr)
 		}
 	}
 	return removed, err
