@@ -29,6 +29,7 @@ type fronts struct {
 	kafka   *kafka.Server
 	admin   *admin.Server
 	backup  backup.Reader
+	restore *backup.Restorer
 	stops   stops
 }
 
@@ -105,7 +106,7 @@ func accessRules(s config.Settings) access.Rules {
 func (n *Node) localBroker() (ops.Local, error) {
 	switch f := n.serving.Load(); {
 	case f != nil:
-		return ops.Local{Broker: f.broker, Catalog: f.catalog, Doctor: f.broker.Doctor(), Trash: f.broker.Trash(), Backup: f.backup}, nil
+		return ops.Local{Broker: f.broker, Catalog: f.catalog, Doctor: f.broker.Doctor(), Trash: f.broker.Trash(), Backup: f.backup, Restore: f.restore}, nil
 	case n.roles.Has(Broker):
 		return ops.Local{}, n.whyUnready()
 	}
@@ -126,7 +127,7 @@ func (n *Node) newFronts(b *broker.Broker, topics *catalog.Catalog, store meta.B
 	schemas := schema.New(store, schema.Options{Rules: schema.RulesFrom(topics, b.Policies)})
 	guard := access.Guard{Rules: accessRules(s), Catalog: topics}
 	f := &fronts{
-		broker: b, catalog: topics,
+		broker: b, catalog: topics, restore: b.Restorer(s.ClusterName),
 		backup: backup.Reader{Store: store, Topics: topics, Ledgers: storage.ledgers, Owners: b, Formats: n.formats, ClusterName: s.ClusterName},
 		pulsar: pulsar.NewServer(pulsar.Options{
 			Broker: b, Catalog: topics, Schemas: schemas, Guard: guard, Logger: n.log, Dial: n.dialNodes(),

@@ -59,6 +59,7 @@ type Local struct {
 	Doctor  doctor.Doctor
 	Trash   *trash.Trash
 	Backup  backup.Reader
+	Restore backup.Target
 }
 
 // Options configures a Server. Those up to EnsembleSize are required.
