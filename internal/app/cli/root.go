@@ -88,6 +88,7 @@ func newRootCommand() *cobra.Command {
 		newBalanceCommand(),
 		newPoliciesCommand(),
 		newTrashCommand(),
+		newBackupCommand(),
 		newBookiesCommand(),
 		newMetaCommand(),
 		newDoctorCommand(),
