@@ -67,6 +67,14 @@ func (w *world) checkTrash(report func(Finding)) {
 	}
 }
 
+func (w *world) checkRestores(report func(Finding)) {
+	for id := range w.catalog.Restoring {
+		report(finding(Warning, Restore, w.catalog.Objects[id].Name,
+			"If none is running, run `geminga backup restore` again, or give it up with `geminga backup restore --cancel`.",
+			"The namespace's restore from a backup is unfinished, so clients cannot use it and its topics were not checked").about(id))
+	}
+}
+
 // checkTopics sees that the records of partitions belong to a topic, and agree with it.
 func (w *world) checkTopics(report func(Finding)) {
 	for id, partitions := range w.partitions {
@@ -74,7 +82,7 @@ func (w *world) checkTopics(report func(Finding)) {
 			report(orphanPartitions(id, partitions))
 		}
 		t, ok := w.topic(id)
-		if !ok || t.Name.Domain != name.Persistent {
+		if !ok || t.Name.Domain != name.Persistent || w.standingOf(id) == restoring {
 			continue
 		}
 		for _, p := range partitions {
@@ -153,7 +161,7 @@ func firstFew(numbers []int) string {
 func (w *world) checkSchemas(report func(Finding)) {
 	for id, records := range w.schemas {
 		switch s := w.standingOf(id.String()); {
-		case s == deleting || slices.ContainsFunc(records, func(o schema.Outline) bool { return o.Err != nil }):
+		case s == deleting || s == restoring || slices.ContainsFunc(records, func(o schema.Outline) bool { return o.Err != nil }):
 		case s == unaccounted:
 			report(finding(Warning, Orphans, catalog.SchemaPrefix(id), harmlessLeftover, "These schemas belong to no topic"))
 		default:

@@ -47,6 +47,7 @@ const (
 	Stuck         Check = "stuck"
 	Caches        Check = "caches"
 	Upgrade       Check = "upgrade"
+	Restore       Check = "restore"
 )
 
 // Finding is one thing that is wrong.

@@ -46,6 +46,8 @@ const (
 	live
 	inTrash
 	deleting
+	// restoring is for a topic that a restore of a backup is still filling.
+	restoring
 )
 
 func (w *world) standingOf(topicID string) standing {
@@ -53,7 +55,9 @@ func (w *world) standingOf(topicID string) standing {
 	if err != nil {
 		return unaccounted
 	}
-	if _, ok := w.catalog.Objects[id]; ok {
+	if o, ok := w.catalog.Objects[id]; ok && w.catalog.Restoring[o.Parent] {
+		return restoring
+	} else if ok {
 		return live
 	}
 	if _, ok := w.trash[topicID]; ok {
@@ -140,7 +144,7 @@ func (w *world) checkRecords(report func(Finding)) {
 		report(f)
 	}
 	for _, check := range []func(func(Finding)){
-		w.checkNames, w.checkSettings, w.checkTrash, w.checkTopics, w.checkOrphanLedgers, w.checkSchemas, w.checkBundles,
+		w.checkNames, w.checkSettings, w.checkTrash, w.checkRestores, w.checkTopics, w.checkOrphanLedgers, w.checkSchemas, w.checkBundles,
 	} {
 		check(report)
 	}

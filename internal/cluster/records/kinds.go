@@ -8,6 +8,7 @@ import (
 	"geminga/internal/base/audit/auditpb"
 	"geminga/internal/base/formats/formatspb"
 	"geminga/internal/base/meta/metapb"
+	"geminga/internal/cluster/backup/restorepb"
 	"geminga/internal/cluster/directory/directorypb"
 	"geminga/internal/cluster/isolation/isolationpb"
 	"geminga/internal/cluster/repair/repairpb"
@@ -73,6 +74,11 @@ var kinds = []kind{
 	{"catalog/grants/HOLDER", &accesspb.Grants{}},
 	{"catalog/group-holds/TOPIC", nil},
 	{"catalog/deletions/*", &catalogpb.Deletion{}},
+	{"catalog/import", &catalogpb.Import{}},
+	{"catalog/hidden/NAMESPACE", &catalogpb.Hidden{}},
+	{"restore/TOPIC/whole", nil},
+	{"restore/TOPIC/*/stage", &restorepb.Stage{}},
+	{"restore/TOPIC/*/copies/*", &restorepb.Copy{}},
 	{"schemas/TOPIC/head", &schemapb.Head{}},
 	{"schemas/TOPIC/*", &schemapb.Schema{}},
 
