@@ -25,6 +25,8 @@ import (
 const (
 	// pointTimeout covers a failover and a recovery.
 	pointTimeout = 2 * time.Minute
+	// frontierTimeout gives up on an owner that may have been replaced. Its load goes on.
+	frontierTimeout = 15 * time.Second
 	// pointsAtOnce share each write of the pin.
 	pointsAtOnce = 256
 
@@ -237,7 +239,9 @@ func (r Reader) draftFrom(ctx context.Context, q *question, records partition.Re
 	}
 	exists := func(uint64) bool { return true }
 	if !closed {
-		f, err := r.Owners.Frontier(ctx, q.id, q.Index, topic.FrontierQuery{Claim: token, From: log.End})
+		limited, cancel := context.WithTimeout(ctx, frontierTimeout)
+		defer cancel()
+		f, err := r.Owners.Frontier(limited, q.id, q.Index, topic.FrontierQuery{Claim: token, From: log.End})
 		if err != nil {
 			return d, err
 		} else if f.Outdated {

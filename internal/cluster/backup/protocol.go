@@ -31,6 +31,7 @@ var sourceStatuses = []struct {
 	{http.StatusGone, ErrLapsed},
 	{http.StatusUnprocessableEntity, ErrUnreadable},
 	{http.StatusForbidden, ErrDenied},
+	{http.StatusConflict, ErrRefused},
 }
 
 // StatusOf returns the HTTP status for an error of a Source.

@@ -276,7 +276,7 @@ func (r Reader) OpenRun(ctx context.Context, id string, run Run) (func(io.Writer
 		return nil, fmt.Errorf("%w: ledger %d is in no point of backup %s", ErrInvalid, run.Ledger, id)
 	}
 	return func(w io.Writer) error {
-		err := r.export(ctx, w, run)
+		_, err := r.Ledgers.Export(ctx, run.Ledger, run.First, run.Last, w)
 		if err != nil && ctx.Err() == nil { // A ledger that is no longer pinned may look damaged.
 			if _, pinErr := r.Ledgers.Pinned(ctx, pinOf(id), run.Ledger); errors.Is(pinErr, ledger.ErrPinLapsed) {
 				err = pinErr
@@ -284,31 +284,4 @@ func (r Reader) OpenRun(ctx context.Context, id string, run Run) (func(io.Writer
 		}
 		return asSourceError(err)
 	}, nil
-}
-
-func (r Reader) export(ctx context.Context, w io.Writer, run Run) error {
-	cluster, err := meta.EnsureCluster(ctx, r.Store)
-	if err != nil {
-		return err
-	}
-	from, err := r.Ledgers.OpenConfirmed(ctx, run.Ledger, run.Last)
-	if err != nil {
-		return err
-	}
-	object := tier.NewWriter(w, tier.Header{Cluster: cluster, Ledger: run.Ledger, First: run.First})
-	for next := run.First; next <= run.Last; {
-		entries, err := from.Read(ctx, next, run.Last, 1<<20)
-		if lost, ok := errors.AsType[*ledger.LostError](err); ok {
-			next = min(lost.Through, run.Last) + 1
-			err = object.Skip(next - 1)
-		}
-		for i := 0; i < len(entries) && err == nil; i, next = i+1, next+1 {
-			err = object.Add(entries[i].ID, entries[i].Payload)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	_, err = object.Finish()
-	return err
 }
