@@ -177,10 +177,15 @@ func (w *world) lostObject(l ledger.Stored, cause error) Finding {
 	if topicID, index, owned := partition.ParseOwner(l.Owner()); owned {
 		subject = w.nameOf(topicID, index)
 	}
-	if l.Offload().State != ledger.Released {
-		return finding(Warning, Tier, subject, "Find out what changed the store. The bookies keep the ledger until it has been offloaded again.",
-			"Ledger %d is still on its bookies, but its object is not sound: %v", l.ID, cause).inLedger(l.ID)
+	status := l.Offload()
+	f := finding(Warning, Tier, subject, "Find out what changed the store. The bookies keep the ledger until it has been offloaded again.",
+		"Ledger %d is still on its bookies, but its object is not sound: %v", l.ID, cause)
+	if status.State == ledger.Released {
+		f = finding(Damage, Tier, subject, "Put the object back, or give up what is lost with `geminga bookies accept-loss`. "+
+			"If that does not list the ledger, run `geminga doctor --repair` first.", "Ledger %d has no copy but its object: %v", l.ID, cause)
 	}
-	return finding(Damage, Tier, subject, fmt.Sprintf("Put the object back, or give up what is lost with `geminga bookies accept-loss %d --yes`.", l.ID),
-		"Ledger %d has no copy but its object: %v", l.ID, cause).inLedger(l.ID)
+	if !status.Damaged {
+		f = f.repairedBy(fmt.Sprintf("record that the object of ledger %d is damaged", l.ID), write(l.ReportDamage()))
+	}
+	return f.inLedger(l.ID)
 }

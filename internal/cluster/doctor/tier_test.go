@@ -42,6 +42,11 @@ func TestTheTierIsChecked(t *testing.T) {
 		wantNamed("damage tier", only.Key)
 		r.objects.Lose(only.Key)
 		wantNamed("damage tier", only.Key)
+		got(r.Doctor().Repair(r.Context(), []string{r.expect("damage tier").Findings[0].ID}, doctor.Options{}))
+		if !got(r.ledgers.Audit(r.Context(), first)).Lost {
+			r.Fatal("the auditor would not report the loss")
+		}
+		wantNamed("damage tier", only.Key)
 		got(r.ledgers.AcceptLoss(r.Context(), first))
 		r.expect()
 

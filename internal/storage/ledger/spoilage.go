@@ -59,6 +59,20 @@ func (c *Client) recordSpoilage(ctx context.Context, s spoilage) error {
 	return err
 }
 
+// ReportDamage returns the transaction that does what a reader's finding would, for a
+// ledger with an object. It holds while the record is as it was read.
+func (s Stored) ReportDamage() meta.Txn {
+	var entry int64
+	if loss := s.rec.lossFrom(0); loss != nil {
+		entry = loss.Through + 1
+	}
+	marked, _ := markDamaged(s.rec.object.key, entry)(s.rec)
+	return meta.Txn{
+		If:   []meta.Cond{s.Guard(), meta.Absent(intentKey(s.ID))},
+		Then: []meta.Op{meta.Put(recordKey(s.ID), marked.encode()), auditOp(s.ID)},
+	}
+}
+
 // probeObject asks the store, and no cache, for one entry.
 func (c *Client) probeObject(ctx context.Context, s spoilage) error {
 	store, err := c.openStore(s.object.store)

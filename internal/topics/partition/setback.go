@@ -37,5 +37,8 @@ func Explain(err error) error {
 	if !away && !errors.Is(err, ledger.ErrDamaged) {
 		return err
 	}
+	if errors.Is(err, ledger.ErrObjectLost) && !away {
+		return fmt.Errorf("%w; put the object back or, if no copy is left, run `geminga bookies accept-loss`", err)
+	}
 	return fmt.Errorf("%w; bring back a bookie that has a copy or, if none is left, run `geminga bookies accept-loss`", err)
 }
