@@ -24,6 +24,8 @@ type mishap struct {
 	object objstore.Fault
 	// crash fails every later call too.
 	crash bool
+	// outage is how many of the next calls to the metadata fail.
+	outage int64
 	// meanwhile runs just before the call, and no fault touches it.
 	meanwhile func(w *tiered, id int64)
 }
@@ -34,7 +36,7 @@ func (w *tiered) strike(m mishap, n, id int64) (struck func() bool) {
 	w.store.SetFault(func(memstore.Call) memstore.Fault {
 		call := calls.Add(1)
 		if call != n {
-			return memstore.Fault{Drop: m.crash && call > n}
+			return memstore.Fault{Drop: call > n && (m.crash || call <= n+m.outage)}
 		}
 		if m.meanwhile != nil {
 			m.meanwhile(w, id)
@@ -69,6 +71,7 @@ func mishaps() map[string]mishap {
 		"failure":         {meta: dropped, object: objstore.Fail},
 		"lost reply":      {meta: unanswered, object: objstore.LoseReply},
 		"late write":      {meta: late, object: objstore.LandLate},
+		"no read-back":    {meta: unanswered, object: objstore.LoseReply, outage: 1},
 		"crash before":    {meta: dropped, object: objstore.Fail, crash: true},
 		"crash after":     {meta: unanswered, object: objstore.LoseReply, crash: true},
 		"crash in flight": {meta: late, object: objstore.LandLate, crash: true},
@@ -98,6 +101,9 @@ func TestOffloadLosesAndLeaksNothingAtAnyStep(t *testing.T) {
 				struck := strike()
 				w.heal()
 				w.restart()
+				if s := w.open(l.id).Offload(); s.State >= Offloaded && !slices.Contains(w.objects.Keys(), s.Key) {
+					t.Fatalf("the ledger is %+v, and its object was removed", s)
+				}
 				w.sweep()
 				w.readAll(w.open(l.id), 19, 50)
 
@@ -273,6 +279,18 @@ func TestSweepRemovesOnlyWhatIsProvedNobodys(t *testing.T) {
 		kept = append(kept, plant(objectsOf(cluster, l.id)), plant(objectsOf(cluster, l.id+1)))
 		w.sweep()
 		w.wantObjects(slices.Sorted(slices.Values(kept))...)
+	})
+}
+
+func TestOffloadOvertakesTheSweepAtAnyStep(t *testing.T) {
+	atEveryCall(t, func(_ *testing.T, w *tiered, n int64) bool {
+		l := w.closed()
+		strike := w.strike(mishap{meanwhile: func(w *tiered, _ int64) { w.release(l) }}, n, l.id)
+		w.sweep()
+		struck := strike()
+		w.heal()
+		w.readAll(l, 19, 50)
+		return struck
 	})
 }
 
