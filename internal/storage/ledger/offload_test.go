@@ -101,7 +101,8 @@ func TestOffloadLosesAndLeaksNothingAtAnyStep(t *testing.T) {
 				struck := strike()
 				w.heal()
 				w.restart()
-				if s := w.open(l.id).Offload(); s.State >= Offloaded && !slices.Contains(w.objects.Keys(), s.Key) {
+				s := w.open(l.id).Offload()
+				if s.Size > 0 && !slices.Contains(w.objects.Keys(), s.Key) {
 					t.Fatalf("the ledger is %+v, and its object was removed", s)
 				}
 				w.sweep()
