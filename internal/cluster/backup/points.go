@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"geminga/internal/base/meta"
+	"geminga/internal/base/name"
 	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/compact/compactpb"
@@ -25,6 +26,8 @@ import (
 const (
 	// pointTimeout covers a failover and a recovery.
 	pointTimeout = 2 * time.Minute
+	// walkLifetime is longer than the time between two requests for points.
+	walkLifetime = 5 * time.Minute
 	// frontierTimeout gives up on an owner that may have been replaced. Its load goes on.
 	frontierTimeout = 15 * time.Second
 	// pointsAtOnce share each write of the pin.
@@ -100,6 +103,9 @@ func (r Reader) settle(ctx context.Context, id string, pending []*question) erro
 	if err := r.checkIndexes(ctx, pending); err != nil {
 		return err
 	}
+	if err := r.holdForGroups(ctx, id, pending); err != nil {
+		return err
+	}
 	pending = slices.Clone(pending)
 	for round := 0; ; round++ {
 		err := r.draftAll(ctx, pending)
@@ -133,6 +139,22 @@ func (r Reader) checkIndexes(ctx context.Context, questions []*question) error {
 		}
 	}
 	return nil
+}
+
+// holdForGroups keeps logs from being trimmed behind consumer groups, from before a
+// backup's first group log until a while after its last point. A restored group whose
+// offset lay below its log might start again at the end, and miss messages.
+func (r Reader) holdForGroups(ctx context.Context, id string, questions []*question) error {
+	if slices.ContainsFunc(questions, func(q *question) bool {
+		t, err := r.Topics.CachedTopic(q.id)
+		return err == nil && t.Name.Domain == name.Internal
+	}) {
+		return r.Ledgers.CreatePin(ctx, ledger.WalkPin(id), walkLifetime)
+	}
+	if err := r.Ledgers.RenewPin(ctx, ledger.WalkPin(id), walkLifetime); !errors.Is(err, ledger.ErrPinLapsed) {
+		return err
+	}
+	return nil // It has read no group log.
 }
 
 func (r Reader) blame(q *question, err error) error {

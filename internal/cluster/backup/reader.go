@@ -121,7 +121,7 @@ func (r Reader) End(ctx context.Context, id string) error {
 	if err := checkSessionID(id); err != nil {
 		return err
 	}
-	return asSourceError(r.Ledgers.Unpin(ctx, pinOf(id)))
+	return asSourceError(errors.Join(r.Ledgers.Unpin(ctx, ledger.WalkPin(id)), r.Ledgers.Unpin(ctx, pinOf(id))))
 }
 
 func (r Reader) save(ctx context.Context, scope Scope) ([]catalog.Saved, error) {

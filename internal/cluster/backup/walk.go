@@ -11,7 +11,7 @@ import (
 // not blank, by index. One that is deleted meanwhile may be left out, but never in part.
 //
 // Group logs are read before all else, so no group has an offset beyond the messages
-// in the backup, or on a partition or a topic with no hold. Schemas are read last,
+// in the backup, or on a partition that it lacks or a topic with no hold. Schemas are read last,
 // so every message has its own.
 //
 // A request is open while visit runs, so it should leave copying ledgers for later.

@@ -78,6 +78,10 @@ func (b *Broker) promise(ctx context.Context, found catalog.Resolved) (peer.Prom
 	if err != nil {
 		return peer.Promise{}, err
 	}
+	// A backup may have older offsets than these. One that begins after this check has none.
+	if walking, err := b.opts.Ledgers.Walking(ctx); walking || err != nil {
+		return peer.Promise{}, err
+	}
 	all := peer.Promise{Floor: group.NoFloor, Unused: true}
 	for _, p := range promises {
 		all.Floor, all.Unused = min(all.Floor, p.Floor), all.Unused && p.Unused
