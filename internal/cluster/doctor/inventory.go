@@ -237,7 +237,7 @@ func (v verdict) list(s subject, forEver bool, emit func(Item)) {
 		First: v.Log.First, End: v.end, Reach: v.reach, Lost: v.lost, ForEver: forEver, Unknown: v.unknown,
 	}
 	if spans := v.Log.Spans; len(spans) > 0 {
-		p.FirstLedger, p.LastLedger = spans[0].Ledger, spans[len(spans)-1].Ledger
+		p.FirstLedger, p.LastLedger = spans[0].Named, spans[len(spans)-1].Named
 	}
 	emit(p)
 	for i, record := range v.Subscriptions {
