@@ -74,8 +74,8 @@ type Store interface {
 	// the stream. Only time spent inside Read counts against the store.
 	Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error)
 	Stat(ctx context.Context, key string) (Object, error)
-	// List returns one page of the objects whose keys start with prefix and are
-	// above after, in order of their bytes. See Walk.
+	// List returns one page of the objects whose keys start with prefix and come after the
+	// last key of the page before. Those of one directory are in order of their bytes. See Walk.
 	List(ctx context.Context, prefix, after string) (page []Object, more bool, err error)
 	// Delete removes an object. One that is absent is no error.
 	Delete(ctx context.Context, key string) error
@@ -105,7 +105,7 @@ type Object struct {
 // Upload names an unfinished Put.
 type Upload struct {
 	Key, ID string
-	// Started is by the clock of the store.
+	// Started is by the clock of the store, and zero if the store does not say.
 	Started time.Time
 }
 
@@ -138,7 +138,7 @@ func GetBytes(ctx context.Context, s Store, key string, limit int64) ([]byte, er
 	return data, nil
 }
 
-// Walk visits, in order, every object whose key starts with prefix. It stops at the first error.
+// Walk visits every object whose key starts with prefix. It stops at the first error.
 func Walk(ctx context.Context, s Store, prefix string, visit func(Object) error) error {
 	for after := ""; ; {
 		page, more, err := s.List(ctx, prefix, after)

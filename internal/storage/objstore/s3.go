@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -127,7 +128,7 @@ func (s *s3Store) list(ctx context.Context, prefix, after string, limit int) (pa
 				return info.Err
 			}
 			// Going on after a page's last key would skip objects if they came in another order.
-			if info.Key <= last || !strings.HasPrefix(info.Key, opts.Prefix) {
+			if !listsAfter(info.Key, last) || !strings.HasPrefix(info.Key, opts.Prefix) {
 				return errUnordered
 			}
 			last = info.Key
@@ -143,6 +144,11 @@ func (s *s3Store) list(ctx context.Context, prefix, after string, limit int) (pa
 		return nil, err
 	}
 	return page, nil
+}
+
+// listsAfter accepts S3's order, and that of SeaweedFS, which lists a directory at a time.
+func listsAfter(key, last string) bool {
+	return key > last || slices.Compare(strings.Split(key, "/"), strings.Split(last, "/")) > 0
 }
 
 var errUnordered = errors.New("the store does not list keys in order, as S3's general purpose buckets do")

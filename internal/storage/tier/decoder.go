@@ -134,7 +134,7 @@ func (d *Decoder) readEnd() (err error) {
 	if _, err := io.ReadFull(d.in, b[:1]); err == nil {
 		return damagedf("it goes on after its footer")
 	} else if err != io.EOF { //nolint:errorlint // A reader's end is never wrapped.
-		return err
+		return notEOF(err)
 	}
 	d.summary = found
 	return io.EOF
