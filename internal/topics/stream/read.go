@@ -32,16 +32,16 @@ func (s *Stream) Read(first int64, count int, done func([]entry.Entry, error)) {
 
 // fetch is the host's Go for reads of a segment, within the broker's bound.
 func (s *Stream) fetch(g *segment, read func(context.Context) error, done func(error)) {
-	cost, reserved := min(max(MaxReadBytes, g.bytes/g.entries()), s.memory.readLimit), false
-	s.host.Go(func(ctx context.Context) error {
-		if err := s.memory.reads.Acquire(ctx, cost); err != nil {
+	cost := min(max(MaxReadBytes, g.bytes/g.entries()), s.memory.readLimit)
+	var release func()
+	s.host.Go(func(ctx context.Context) (err error) {
+		if ctx, release, err = s.memory.reserve(ctx, cost); err != nil {
 			return err
 		}
-		reserved = true
 		return read(ctx)
 	}, func(err error) {
-		if reserved {
-			defer s.memory.reads.Release(cost)
+		if release != nil {
+			defer release()
 		}
 		done(err)
 	})

@@ -20,13 +20,14 @@ type Memory struct {
 	cached     atomic.Int64
 	readLimit  int64
 	reads      *semaphore.Weighted
+	coldReads  *semaphore.Weighted // As much again, for reads from object stores.
 }
 
 // NewMemory allows cacheBytes for the tails of all streams, and readBytes for
 // the reads from bookies that are under way. Further reads wait their turn.
 func NewMemory(cacheBytes, readBytes int64) *Memory {
 	readBytes = max(readBytes, MaxReadBytes)
-	return &Memory{cacheLimit: cacheBytes, readLimit: readBytes, reads: semaphore.NewWeighted(readBytes)}
+	return &Memory{cacheLimit: cacheBytes, readLimit: readBytes, reads: semaphore.NewWeighted(readBytes), coldReads: semaphore.NewWeighted(readBytes)}
 }
 
 // Reserve waits until one more read may be under way.

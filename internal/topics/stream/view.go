@@ -70,10 +70,11 @@ func (v *View) ID(ordinal int64) entry.ID { return v.segmentOf(ordinal).idOf(ord
 // read returns at least one entry from first, and none from end on.
 func (v *View) read(ctx context.Context, first, end int64, maxBytes int) ([]entry.Entry, error) {
 	cost := min(int64(max(maxBytes, MaxReadBytes)), v.memory.readLimit)
-	if err := v.memory.reads.Acquire(ctx, cost); err != nil {
+	ctx, release, err := v.memory.reserve(ctx, cost)
+	if err != nil {
 		return nil, err
 	}
-	defer v.memory.reads.Release(cost)
+	defer release()
 	g := v.segmentOf(first)
 	return readLedger(ctx, g.ledger, first-g.start.ordinal, min(end, g.end.ordinal)-g.start.ordinal-1, maxBytes)
 }
