@@ -48,6 +48,8 @@ type Server struct {
 	guard  net.Listener
 	cmd    *exec.Cmd
 	exited chan struct{}
+	// sockets are the files that it makes outside its directory.
+	sockets []string
 }
 
 // Start runs a server with its data in a new directory under parent, or under the
@@ -102,13 +104,14 @@ func (s *Server) launch(binary string) error {
 	}
 	args := []string{
 		"-logtostderr", "server", "-dir=" + s.dir, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1",
-		"-master.peers=none", "-master.telemetry=false", "-master.volumeSizeLimitMB=8192",
+		"-master.peers=none", "-master.telemetry=false",
 		"-volume.max=16", "-volume.minFreeSpace=0", "-volume.preStopSeconds=0",
 		"-filer", "-filer.localSocket=filer.sock",
 		"-s3", "-s3.config=users.json", "-s3.localSocket=s3.sock", "-s3.port.iceberg=0", "-s3.iam=false",
 	}
 	for i, part := range []string{"s3", "master", "volume", "filer"} {
 		args = append(args, fmt.Sprintf("-%s.port=%d", part, port+2*i), fmt.Sprintf("-%s.port.grpc=%d", part, port+2*i+1))
+		s.sockets = append(s.sockets, fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", part, port+2*i+1))
 	}
 	log, err := os.Create(filepath.Join(s.dir, "log"))
 	if err != nil {
@@ -117,7 +120,8 @@ func (s *Server) launch(binary string) error {
 	defer func() { _ = log.Close() }()
 	cmd := exec.Command(binary, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = s.dir, log, log, dieWithParent()
-	cmd.Env = []string{"HOME=" + s.dir, "TMPDIR=" + s.dir, "AWS_EC2_METADATA_DISABLED=true"}
+	// It would make several volumes for the bucket, and hold up writes for 15 s before the second.
+	cmd.Env = []string{"WEED_MASTER_VOLUME_GROWTH_COPY_1=1", "HOME=" + s.dir, "TMPDIR=" + s.dir, "AWS_EC2_METADATA_DISABLED=true"}
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -188,6 +192,9 @@ func (s *Server) Close() error {
 	if s.cmd != nil {
 		_ = s.cmd.Process.Kill() // It may have ended.
 		<-s.exited
+		for _, name := range s.sockets {
+			_ = os.Remove(name) // It may not have got so far.
+		}
 	}
 	if s.guard != nil {
 		_ = s.guard.Close()
