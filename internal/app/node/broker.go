@@ -41,6 +41,7 @@ func (n *Node) startBroker(ctx context.Context, store meta.Backend, storage stor
 	}
 	n.metrics.watchBroker(n.serving.Load)
 	n.metrics.watchGroups(n.serving.Load)
+	n.metrics.watchOffload(n.serving.Load, storage.ledgers)
 	n.metrics.watchCapacity(n.serving.Load, storage.roster, n.opts.Settings.EnsembleSize)
 	f, err := patiently(ctx, n, func() (*fronts, error) { return n.runBroker(ctx, store, storage) })
 	if err != nil {
@@ -74,7 +75,7 @@ func (n *Node) runBroker(ctx context.Context, store meta.Backend, storage storag
 		CacheBytes: s.CacheSize, ReadBytes: s.ReadsInFlightSize, MaintenanceInterval: s.RetentionCheckInterval,
 		Balance: balanceConfig(s), Split: splitOptions(s), Usage: func() balance.Usage { return sample() },
 		OffsetsRetention: s.Kafka.OffsetsRetention, Trash: trashRules(s), Bookies: storage.roster.Members,
-		Dial: n.dialNodes(), ClockError: n.opts.Machine.ClockError,
+		Dial: n.dialNodes(), ClockError: n.opts.Machine.ClockError, OffloadWorkers: s.Offload.Threads,
 	})
 	if err != nil {
 		topics.Close()

@@ -8,6 +8,7 @@ import (
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/cluster/balance"
 	"geminga/internal/storage/bookie"
+	"geminga/internal/storage/objstore"
 )
 
 // Machine replaces what a node takes from its host besides files, so that it can
@@ -22,6 +23,8 @@ type Machine struct {
 	ClockError func() time.Duration
 	// Intercept returns what is called in the bookie's place, by this node and others.
 	Intercept func(*bookie.Bookie) bookiewire.Bookie
+	// OpenStore stands for objstore.Open, at a location as offload.Location gives it.
+	OpenStore func(location string) (objstore.Store, error)
 }
 
 func (m Machine) listen(ctx context.Context, address string) (net.Listener, error) {

@@ -8,6 +8,7 @@ import (
 
 	"geminga/internal/base/config"
 	"geminga/internal/base/meta"
+	"geminga/internal/cluster/offload"
 	"geminga/internal/cluster/repair"
 	"geminga/internal/storage/bookie"
 	"geminga/internal/storage/bookienet"
@@ -56,7 +57,9 @@ func (n *Node) startStorage(ctx context.Context, store meta.Backend) (storage, e
 	if _, err := patiently(ctx, n, func() (any, error) { return nil, bookies.Sync(ctx) }); err != nil {
 		return storage{}, err
 	}
-	ledgers := ledger.NewClient(store, bookies, ledger.Options{Logger: n.log, OnConfirm: observer(n.metrics.confirms)})
+	ledgers := ledger.NewClient(store, bookies, ledger.Options{
+		Logger: n.log, OnConfirm: observer(n.metrics.confirms), OpenStore: n.openStore, DefaultStore: offload.Location(s.Offload.Store),
+	})
 	n.stops.addSure(ledgers.Close)
 	if local != nil {
 		n.stops.addSure(repair.Start(repair.Options{

@@ -39,6 +39,7 @@ import (
 	"geminga/internal/cluster/group"
 	"geminga/internal/cluster/isolation"
 	"geminga/internal/cluster/leader"
+	"geminga/internal/cluster/offload"
 	"geminga/internal/cluster/peer"
 	"geminga/internal/cluster/trash"
 	"geminga/internal/storage/ledger"
@@ -101,6 +102,8 @@ type Options struct {
 	Formats *formats.Gate
 	// OffsetsRetention is how long a consumer group's offsets outlast its members.
 	OffsetsRetention time.Duration
+	// OffloadWorkers bounds the ledgers that are offloaded at once.
+	OffloadWorkers int
 }
 
 // Broker serves topics. It is safe for concurrent use.
@@ -114,6 +117,7 @@ type Broker struct {
 	pulse       *peer.Pulse
 	candidate   *leader.Candidate
 	trash       *trash.Trash
+	offloader   *offload.Offloader
 	groups      *group.Coordinator
 	presence    atomic.Pointer[directory.Presence] // Nil until Join.
 	report      atomic.Pointer[peer.LoadReport]    // The latest, if any.
@@ -179,6 +183,7 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	b.openTrash()
 	b.openGroups()
+	b.openOffloader()
 	b.shared = topic.Shared{
 		Memory: stream.NewMemory(opts.CacheBytes, opts.ReadBytes), Compactions: compact.NewSlots(),
 		Counters: &topic.Counters{}, Quotas: &topic.Quotas{}, OnFull: b.noteFull,
@@ -200,6 +205,7 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 	peer.Subscription.Handle(b.peers, b.answerSubscription)
 	peer.Inactive.Handle(b.peers, b.answerInactive)
 	peer.Checkup.Handle(b.peers, b.answerCheckup)
+	peer.Frontier.Handle(b.peers, b.answerFrontier)
 	b.handleEmptying()
 	return b, nil
 }
@@ -222,6 +228,7 @@ func (b *Broker) Join(ctx context.Context) error {
 	for _, work := range []func(){
 		b.maintain, b.checkBacklogs, b.tendDormant, b.purgeDeleted, b.followPolicies, b.reclaim, b.followOwnership, b.reportLoad, b.watchWhileCutOff,
 		func() { b.candidate.Run(b.ctx, presence) }, func() { b.trash.Run(b.ctx) }, b.groups.Tend,
+		func() { b.offloader.Run(b.ctx) },
 	} {
 		b.workers.Go(work)
 	}

@@ -56,6 +56,7 @@ var kinds = []kind{
 	{"ledger-audits/LEDGER", &ledgerpb.AuditRequest{}},
 	{"ledger-repairs/LEDGER", &ledgerpb.RepairLock{}},
 	{"ledger-probes/LEDGER", nil},
+	{"offload/releases/LEDGER", nil},
 	{"ledger-pins/*", &ledgerpb.Pin{}},
 	{"repair/auditor", &metapb.Leader{}},
 	{"repair/report", &repairpb.Report{}},

@@ -44,6 +44,7 @@ var rules = []rule{
 	{"catalog/topics/*", formats.Growth, hasGrown},
 	{"schemas/*/*", formats.SchemaVersions, changesSchema},
 	{"ledgers/*", formats.Tier, namesStore},
+	{"offload/releases/*", formats.Tier, nil},
 	{"ledger-pins/*", formats.Restore, nil},
 	{"isolation/*/*", formats.Isolation, nil},
 	{"bookies/locations/*", formats.Isolation, nil},

@@ -28,6 +28,7 @@ import (
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/cluster/broker"
 	"geminga/internal/cluster/directory"
+	"geminga/internal/cluster/offload"
 	"geminga/internal/cluster/peer"
 	"geminga/internal/front/pulsar"
 	"geminga/internal/storage/roster"
@@ -50,6 +51,7 @@ type Broker interface {
 	policyBroker
 	bundleBroker
 	clusterBroker
+	offloadBroker
 }
 
 // Options configures a Server. Every field but Dial and Trail is required.
@@ -224,6 +226,9 @@ var failures = []struct {
 	{schema.ErrNotFound, failure{http.StatusNotFound, "Schema not found"}},
 	{topic.ErrSubscriptionNotFound, failure{http.StatusNotFound, "Subscription not found"}},
 	{topic.ErrSubscriptionExists, failure{http.StatusConflict, "Subscription already exists for topic"}},
+	{offload.ErrRunning, failure{status: http.StatusConflict}},
+	{policy.ErrNoStore, failure{status: http.StatusPreconditionFailed}},
+	{policy.ErrForeignStore, failure{status: http.StatusPreconditionFailed}},
 	{compact.ErrRunning, failure{status: http.StatusConflict}},
 	{catalog.ErrTooManyPartitions, failure{status: http.StatusNotAcceptable}},
 	{catalog.ErrLimit, failure{status: http.StatusPreconditionFailed}},

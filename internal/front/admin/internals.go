@@ -29,9 +29,11 @@ type internals struct {
 	topic.Stats
 	acked map[string]topic.AckedRanges
 	topic catalog.Topic
+	// offloaded is by the ledgers that message ids name.
+	offloaded map[int64]bool
 }
 
-func internalsErrand[T any](found catalog.Resolved, path string, describe func(internals) T) errand[T] {
+func internalsErrand[T any](s *Server, found catalog.Resolved, path string, describe func(internals) T) errand[T] {
 	return errand[T]{
 		method: http.MethodGet, path: path,
 		here: func(_ context.Context, t *topic.Topic) (none T, _ error) {
@@ -40,7 +42,8 @@ func internalsErrand[T any](found catalog.Resolved, path string, describe func(i
 				return none, err
 			}
 			acked, err := t.AckedRanges(listedRanges)
-			return describe(internals{stats, acked, found.Topic}), err
+			_, offloaded := s.describeOffload(t.Name(), stats)
+			return describe(internals{stats, acked, found.Topic, offloaded}), err
 		},
 	}
 }
@@ -94,7 +97,7 @@ func describeInternals(in internals) internalStats {
 	}
 	for _, segment := range in.Segments {
 		out.NumberOfEntries += segment.Entries
-		out.Ledgers = append(out.Ledgers, ledgerInfo{LedgerID: segment.Ledger, Entries: segment.Entries, Size: segment.Bytes})
+		out.Ledgers = append(out.Ledgers, ledgerInfo{LedgerID: segment.Ledger, Entries: segment.Entries, Size: segment.Bytes, Offloaded: in.offloaded[segment.Ledger]})
 		if segment.Open {
 			out.State, out.CurrentLedgerEntries, out.CurrentLedgerSize = "LedgerOpened", segment.Entries, segment.Bytes
 		}
@@ -119,7 +122,7 @@ func (s *Server) getInternalStats(ctx context.Context, r *request) (any, error) 
 	if err != nil {
 		return nil, err
 	}
-	return internalsErrand(found, "/internalStats", describeInternals).run(ctx, s, r, r.topic)
+	return internalsErrand(s, found, "/internalStats", describeInternals).run(ctx, s, r, r.topic)
 }
 
 type partitionedInternalStats struct {
@@ -133,7 +136,7 @@ func (s *Server) getPartitionedInternalStats(ctx context.Context, r *request) (a
 		return nil, err
 	}
 	partitions := partitionsOf(found)
-	all, err := internalsErrand(found, "/internalStats", describeInternals).runAll(ctx, s, r, partitions)
+	all, err := internalsErrand(s, found, "/internalStats", describeInternals).runAll(ctx, s, r, partitions)
 	return partitionedInternalStats{describeLayout(found.Topic), byPartition(partitions, all)}, err
 }
 
@@ -150,6 +153,7 @@ type ledgerDetails struct {
 	Entries   int64 `json:"entries"`
 	Size      int64 `json:"size"`
 	Timestamp int64 `json:"timestamp"`
+	Offloaded bool  `json:"isOffloaded"`
 }
 
 type entryPosition struct {
@@ -170,7 +174,7 @@ type entryRange struct {
 func (in internals) ledgerDetails() []ledgerDetails {
 	all := []ledgerDetails{}
 	for _, segment := range in.Segments {
-		all = append(all, ledgerDetails{segment.Ledger, segment.Entries, segment.Bytes, millis(segment.LastTime)})
+		all = append(all, ledgerDetails{segment.Ledger, segment.Entries, segment.Bytes, millis(segment.LastTime), in.offloaded[segment.Ledger]})
 	}
 	return all
 }
@@ -196,7 +200,7 @@ func (s *Server) getInternalInfo(ctx context.Context, r *request) (any, error) {
 		return nil, err
 	}
 	partitions := partitionsOf(found)
-	all, err := internalsErrand(found, "/internal-info", describeInfo).runAll(ctx, s, r, partitions)
+	all, err := internalsErrand(s, found, "/internal-info", describeInfo).runAll(ctx, s, r, partitions)
 	if !isWhole(found) {
 		return all[0], err
 	}
@@ -224,7 +228,7 @@ func (s *Server) getBacklogSummary(ctx context.Context, r *request) (any, error)
 	if err != nil {
 		return nil, err
 	}
-	return internalsErrand(found, "/backlog", func(in internals) backlogSummary {
+	return internalsErrand(s, found, "/backlog", func(in internals) backlogSummary {
 		out := backlogSummary{
 			TopicName: r.topic.String(), BrokerName: brokerID(s.opts.WebURL), StorageSize: in.StorageBytes,
 			Ledgers: in.ledgerDetails(), Cursors: map[string]cursorBacklog{}, GeneratedAt: time.Now().UnixMilli(),

@@ -63,7 +63,7 @@ func allRoutes() []route {
 	return slices.Concat(
 		lookupRoutes, clusterRoutes, brokerRoutes, brokerStatsRoutes, resourceQuotaRoutes, isolationRoutes, bookieRoutes,
 		tenantRoutes, namespaceRoutes, bundleRoutes, policyRoutes(), grantRoutes,
-		topicRoutes, statsRoutes, compactionRoutes, terminationRoutes, subscriptionRoutes, messageRoutes, schemaRoutes,
+		topicRoutes, statsRoutes, compactionRoutes, offloadRoutes, terminationRoutes, subscriptionRoutes, messageRoutes, schemaRoutes,
 		lackingRoutes,
 	)
 }

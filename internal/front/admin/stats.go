@@ -43,6 +43,7 @@ func (s *Server) fullStats(found catalog.Resolved, view statsView) errand[topicS
 				return topicStats{}, err
 			}
 			out := describeTopic(stats, found.Topic.Created)
+			out.offloadStats, _ = s.describeOffload(t.Name(), stats)
 			out.OwnerBroker = brokerID(s.opts.WebURL)
 			if err = out.countGaps(t); err == nil && view.backlogTimes {
 				err = out.dateBacklogs(ctx, t)
@@ -195,6 +196,7 @@ func sumPartitions(all []topicStats, created time.Time) topicStats {
 	for partition, part := range all {
 		sum.trafficIn.add(part.trafficIn)
 		sum.trafficOut.add(part.trafficOut)
+		sum.offloadStats.add(part.offloadStats)
 		sum.quotaStats.add(part.quotaStats)
 		sum.MsgInCounter += part.MsgInCounter
 		sum.BytesInCounter += part.BytesInCounter

@@ -162,8 +162,8 @@ type topicStats struct {
 	BacklogStart        int64                        `json:"earliestMsgPublishTimeInBacklogs"`
 	BacklogAge          int64                        `json:"oldestBacklogMessageAgeSeconds"`
 	AckedRanges         int                          `json:"nonContiguousDeletedMessagesRanges"`
-	OffloadedSize       int64                        `json:"offloadedStorageSize"`
 	OwnerBroker         string                       `json:"ownerBroker,omitempty"`
+	offloadStats
 	quotaStats
 }
 

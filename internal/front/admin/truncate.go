@@ -3,17 +3,16 @@ package admin
 import (
 	"context"
 	"net/http"
-	"slices"
 
 	"geminga/internal/base/name"
 	"geminga/internal/topics/access"
 	"geminga/internal/topics/topic"
 )
 
-var truncationRoutes = slices.Concat([]route{
+var truncationRoutes = []route{
 	on("DELETE", topicPath+"/truncate", access.TenantAdmin, (*Server).truncateTopic, "Remove all of a topic's messages"),
 	on("POST", topicPath+"/trim", access.TenantAdmin, (*Server).trimTopic, "Apply retention now"),
-}, lacking("GET PUT", topicPath+"/offload", "There is no tiered storage to offload to."))
+}
 
 func (s *Server) truncateTopic(ctx context.Context, r *request) (any, error) {
 	if r.topic.Domain == name.NonPersistent {

@@ -19,6 +19,7 @@ const (
 	retentionBytesConfig = "retention.bytes"
 	cleanupConfig        = "cleanup.policy"
 	dirtyRatioConfig     = "min.cleanable.dirty.ratio"
+	remoteStorageConfig  = "remote.storage.enable"
 	minInSyncConfig      = "min.insync.replicas"
 )
 
@@ -118,8 +119,9 @@ var topicConfigs = []topicConfig{{
 	name: "preallocate", ofBroker: "log.preallocate", kind: kmsg.ConfigTypeBoolean, fixed: "false",
 	about: "Topics have no files of their own.",
 }, {
-	name: "remote.storage.enable", kind: kmsg.ConfigTypeBoolean, fixed: "false",
-	about: "There is no tiered storage.",
+	name: remoteStorageConfig, kind: kmsg.ConfigTypeBoolean,
+	about: "Whether a threshold offloads the topic, which its offload policies decide.",
+	get:   func(v *configView) (string, bool) { return strconv.FormatBool(v.inForce.Offload.Automatic()), false },
 }, {
 	name: retentionBytesConfig, ofBroker: "log.retention.bytes", kind: kmsg.ConfigTypeLong, least: -1,
 	about: "The bytes that a partition keeps, or -1 for no limit.",
@@ -231,7 +233,7 @@ func (v *configView) describeOne(config *topicConfig) kmsg.DescribeConfigsRespon
 		value, own = config.get(v)
 	}
 	out := kmsg.DescribeConfigsResponseResourceConfig{
-		Name: config.name, Value: &value, ReadOnly: config.get == nil, IsDefault: !own, Source: kmsg.ConfigSourceDefaultConfig,
+		Name: config.name, Value: &value, ReadOnly: config.get == nil || config.name == remoteStorageConfig, IsDefault: !own, Source: kmsg.ConfigSourceDefaultConfig,
 		ConfigType: config.kind, Documentation: &config.about,
 	}
 	if own {

@@ -101,7 +101,7 @@ func (v *configView) edited(edits []configEdit, replicas int) (*policy.Overrides
 		case e.name == cleanupConfig:
 			err = v.editCleanup(own, e)
 		default:
-			err = topicConfigs[at].edit(own, e, &inSync)
+			err = topicConfigs[at].edit(v, own, e, &inSync)
 		}
 		if err != nil {
 			return nil, err
@@ -123,13 +123,17 @@ func (v *configView) edited(edits []configEdit, replicas int) (*policy.Overrides
 const keepInSync, resetInSync = 0, byDefault
 
 // edit takes any config but cleanup.policy. It leaves min.insync.replicas in inSync.
-func (config *topicConfig) edit(own *policy.Overrides, e configEdit, inSync *int) error {
+func (config *topicConfig) edit(v *configView, own *policy.Overrides, e configEdit, inSync *int) error {
 	var n *int64
 	var ratio *float64
 	switch {
 	case e.deletes():
 	case e.op != kmsg.IncrementalAlterConfigOpSet:
 		return refuseAs(kerr.InvalidConfig, "%s is not a list, so it can only be set or deleted", e.name)
+	case config.name == remoteStorageConfig:
+		if now, _ := config.get(v); !strings.EqualFold(strings.TrimSpace(*e.value), now) {
+			return refuseAs(kerr.InvalidConfig, "%s=%.100s is not supported; it is %s, and follows the topic's offload policies, which pulsar-admin sets", e.name, *e.value, now)
+		}
 	case config.get == nil && !config.isBound:
 		if value := strings.TrimSpace(*e.value); !strings.EqualFold(value, config.fixed) && !strings.EqualFold(value, cmp.Or(config.allows, config.fixed)) {
 			return refuseAs(kerr.InvalidConfig, "%s=%.100s is not supported; it is always %s. %s", e.name, *e.value, config.fixed, config.about)

@@ -11,6 +11,7 @@ import (
 
 	"geminga/internal/base/convert"
 	"geminga/internal/base/wire/kafkabatch"
+	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/access"
 	"geminga/internal/topics/topic"
 )
@@ -70,10 +71,7 @@ func (c *conn) listOffsets(r request, req *kmsg.ListOffsetsRequest) kmsg.Respons
 }
 
 func (p ledPartition) list(ctx context.Context, timestamp int64) (listed, error) {
-	switch timestamp {
-	case listLatestTiered, listEarliestToTier:
-		return noneListed, nil // Nothing is tiered.
-	case listLatest:
+	if timestamp == listLatest {
 		bounds, err := p.IndexBounds()
 		return listed{bounds.End, -1, p.epoch}, err
 	}
@@ -84,8 +82,10 @@ func (p ledPartition) list(ctx context.Context, timestamp int64) (listed, error)
 		}
 		var found listed
 		switch timestamp {
-		case listEarliest, listEarliestLocal:
+		case listEarliest:
 			return listed{h.Start, -1, h.EpochAt(h.Start)}, nil
+		case listEarliestLocal, listLatestTiered, listEarliestToTier:
+			found, err = listByTier(ctx, h, timestamp)
 		case listMaxTimestamp:
 			found, err = listByMaxTime(ctx, h)
 		default:
@@ -95,6 +95,22 @@ func (p ledPartition) list(ctx context.Context, timestamp int64) (listed, error)
 			return found, err
 		}
 	}
+}
+
+// listByTier finds where the bookies' messages start, or where those with an object end.
+func listByTier(ctx context.Context, h *topic.History, which int64) (listed, error) {
+	state := ledger.Offloaded
+	if which == listEarliestLocal {
+		state = ledger.Released
+	}
+	offset, err := h.TieredEnd(ctx, state)
+	switch {
+	case err != nil, which != listEarliestLocal && offset == h.Start:
+		return noneListed, err
+	case which == listLatestTiered:
+		offset--
+	}
+	return listed{offset, -1, h.EpochAt(offset)}, nil
 }
 
 // listByTime starts at the first entry that was published at or after the time. Publish times

@@ -134,7 +134,7 @@ func (o Outlook) Given(groupsAt int64) Outlook {
 // Perishable reports whether time alone can change a partition under the policies.
 func Perishable(p policy.Policies) bool {
 	return p.Retention.Age >= 0 || p.Retention.Bytes >= 0 || p.Expiry.Messages > 0 || p.Expiry.Subscriptions > 0 ||
-		p.CompactionThreshold > 0 || p.Inactivity.Delete || evicts(p.Backlog)
+		p.CompactionThreshold > 0 || p.Inactivity.Delete || evicts(p.Backlog) || p.Offload.Automatic()
 }
 
 // Due reports whether a load could achieve anything, for a partition that has had

@@ -22,6 +22,8 @@ type Stats struct {
 	Compacted                  CompactedStats
 	Admission                  Admission
 	Quota                      QuotaStats
+	// Offloaded is as the stream has it.
+	Offloaded []int64
 	// LastConfirmed has entry -1 if the log is empty.
 	LastConfirmed entry.ID
 	// Terminated is the last id of a log that has ended, and otherwise nil.
@@ -114,7 +116,7 @@ func (t *Topic) stats(now time.Time) Stats {
 	t.releaseDue(now) // This may be the first turn since the load.
 	stats := Stats{
 		In: t.in.read(now), Out: t.indexed.traffic(now), StorageBytes: t.stream.Bytes(), Admission: t.admission(), Quota: t.quotaStats(),
-		Segments: t.stream.Segments(), LastConfirmed: t.stream.Before(t.stream.End()),
+		Segments: t.stream.Segments(), Offloaded: t.stream.Offloaded(), LastConfirmed: t.stream.Before(t.stream.End()),
 		Added: t.stream.Added(), Pending: int64(len(t.stream.Unconfirmed())),
 	}
 	if t.terminated {
