@@ -33,6 +33,8 @@ const (
 
 const (
 	startPatience = 90 * time.Second
+	// warmUp is about how long its master, once it has a volume, holds up or fails writes.
+	warmUp = 14 * time.Second
 	// Its ports are below those that systems give out, and those of the other test servers.
 	firstPort, portBlocks, blockSize = 7100, 80, 10
 )
@@ -77,6 +79,10 @@ func Start(parent string) (_ *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := s.awaitBucket(); err != nil {
+		return nil, err
+	}
+	time.Sleep(warmUp)
 	return s, s.awaitBucket()
 }
 
@@ -120,7 +126,7 @@ func (s *Server) launch(binary string) error {
 	defer func() { _ = log.Close() }()
 	cmd := exec.Command(binary, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = s.dir, log, log, dieWithParent()
-	// It would make several volumes for the bucket, and hold up writes for 15 s before the second.
+	// One volume is enough, and leaves no growth to wait for later.
 	cmd.Env = []string{"WEED_MASTER_VOLUME_GROWTH_COPY_1=1", "HOME=" + s.dir, "TMPDIR=" + s.dir, "AWS_EC2_METADATA_DISABLED=true"}
 	if err := cmd.Start(); err != nil {
 		return err
