@@ -13,6 +13,7 @@ import (
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/memstore"
 	"geminga/internal/cluster/doctor"
+	"geminga/internal/storage/ledger"
 )
 
 // heldStore lists nothing until it is released.
@@ -32,8 +33,10 @@ func (s heldStore) ListPage(ctx context.Context, r meta.Range) (meta.Page, error
 
 func TestDoctorRunsAloneAndOutlastsThePortsTimeouts(t *testing.T) {
 	store := heldStore{memstore.New(), make(chan struct{})}
+	ledgers := ledger.NewClient(memstore.New(), absentBookies{}, ledger.Options{})
+	t.Cleanup(ledgers.Close)
 	handler := New(Options{Store: store, Logger: slog.New(slog.DiscardHandler), Local: func() (Local, error) {
-		return Local{Doctor: doctor.Doctor{Store: store}}, nil
+		return Local{Doctor: doctor.Doctor{Store: store, Ledgers: ledgers}}, nil
 	}})
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Now()) // As if the server's own had passed.
@@ -68,3 +71,8 @@ func TestDoctorRunsAloneAndOutlastsThePortsTimeouts(t *testing.T) {
 		t.Errorf("got %+v, %v", line, err)
 	}
 }
+
+// absentBookies is enough for a cluster that has no ledgers.
+type absentBookies struct{ ledger.Bookies }
+
+func (absentBookies) Changed() <-chan struct{} { return nil }
