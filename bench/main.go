@@ -1,7 +1,7 @@
 // Bench runs the same workloads on geminga and on Apache Pulsar, and compares
 // them. Its kafka suite does so with Apache Kafka, its storage and brokers suites
-// measure clusters of geminga processes, and its tenants suite what a flood costs
-// others. The method is in docs/performance.md.
+// measure clusters of geminga processes, its tenants suite what a flood costs others,
+// and its tier suite offload and backups. The method is in docs/performance.md.
 //
 // Invariants:
 //   - One server or cluster has load at a time, on loopback, from an empty directory.
@@ -79,7 +79,7 @@ func newCommand() *cobra.Command {
 		},
 	}
 	cmd.CompletionOptions.DisableDefaultCmd = true
-	cmd.AddCommand(kafkaPeer.command(), newStorageCommand(), newBrokersCommand(), newTenantsCommand())
+	cmd.AddCommand(kafkaPeer.command(), newStorageCommand(), newBrokersCommand(), newTenantsCommand(), newTierCommand())
 	f := cmd.Flags()
 	f.StringSliceVar(&c.targets, "targets", targetNames(targets), "servers to measure")
 	f.StringSliceVar(&c.workloads, "workloads", workloadNames(), "workloads to run")
