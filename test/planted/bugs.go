@@ -9,8 +9,8 @@ type bug struct {
 // edit replaces text that occurs once in a file under internal.
 type edit struct{ file, old, new string }
 
-// kafkaPrefix marks the bugs that only seeds with Kafka's clients can find.
-const kafkaPrefix = "Kafka: "
+// These mark the bugs that only some seeds can find: those with Kafka's clients, and those that offload.
+const kafkaPrefix, tierPrefix = "Kafka: ", "tier: "
 
 var bugs = []bug{
 	{"no sync of the journal", []edit{
@@ -74,6 +74,12 @@ var bugs = []bug{
 	}},
 	{"a failed send keeps its buffer", []edit{
 		{"front/pulsar/send.go", "p.server.limits.Storing.Release(pub.cost)", "if err == nil {\np.server.limits.Storing.Release(pub.cost)\n}"},
+	}},
+	{tierPrefix + "cleaning up after a commit whose outcome is unknown", []edit{
+		{"storage/ledger/offload.go", "if errors.Is(err, ErrNotFound) || err == nil && !rec.object.is(key) {", "if !rec.object.is(key) {"},
+	}},
+	{tierPrefix + "a release before the object is read back", []edit{
+		{"storage/ledger/offload.go", "held.object.ofLedger(id)); err != nil {", "held.object.ofLedger(id)); false {"},
 	}},
 	{kafkaPrefix + "producer state is only as new as its last save", []edit{
 		{"topics/topic/sequences.go", "s.Replay(b, placeOf(e, ordinal))", "_ = b"},

@@ -140,7 +140,8 @@ func (b bug) simulate(root, seeds string) (output []byte, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	simulation := exec.Command(binary, "-test.run=^TestSeeds$", "-seeds="+seeds, "-failures=1", fmt.Sprint("-kafka=", strings.HasPrefix(b.name, kafkaPrefix)))
+	simulation := exec.Command(binary, "-test.run=^TestSeeds$", "-seeds="+seeds, "-failures=1",
+		fmt.Sprint("-kafka=", strings.HasPrefix(b.name, kafkaPrefix)), fmt.Sprint("-tier=", strings.HasPrefix(b.name, tierPrefix)))
 	simulation.Env = append(os.Environ(), "TMPDIR="+scratch)
 	return simulation.CombinedOutput()
 }

@@ -75,6 +75,11 @@ func crashAt(nodes func(dice) []int, which func(*machine) *trap, most int) func(
 	}
 }
 
+func loseMetadataReplies(d dice) action {
+	r := risk{odds: pick(d.Rand, 2, 3, 10)}
+	return action{r.String(), func(o operator) func() { return o.lostReplies.arm(r.from(o)) }}
+}
+
 func cut(a, b []*host, port int) []*rule {
 	return []*rule{{from: a, to: b, port: port, cut: true}, {from: b, to: a, port: port, cut: true}}
 }
@@ -188,10 +193,7 @@ var faults = []eventKind{
 			return o.network.impose(&rule{from: o.allHosts(), to: store, stall: stall, stallOdds: odds}, &rule{from: store, to: o.allHosts(), stall: stall, stallOdds: odds})
 		}}
 	}},
-	{"lost metadata replies", nil, func(d dice) action {
-		r := risk{odds: pick(d.Rand, 2, 3, 10)}
-		return action{r.String(), func(o operator) func() { return o.lostReplies.arm(r.from(o)) }}
-	}},
+	{"lost metadata replies", nil, loseMetadataReplies},
 	{"expire leases", nil, func(dice) action {
 		return action{"", func(o operator) func() { o.store.ExpireLeases(); return nil }}
 	}},

@@ -40,6 +40,7 @@ type machine struct {
 
 	slowDisk, diskErrors hazard
 	diskTrap, commitTrap trap
+	objectTrap           trap
 	clockError           atomic.Int64
 	load                 atomic.Int64 // Its share of the CPU, in percent.
 	leaving              atomic.Bool  // Its bookie may be being decommissioned.
@@ -153,6 +154,7 @@ func (m *machine) launch(ctx context.Context) (*process, node.Options) {
 			Usage:      func() balance.Usage { return balance.Usage{CPU: float64(m.load.Load()) / 100, Cores: 4} },
 			ClockError: func() time.Duration { return time.Duration(m.clockError.Load()) },
 			Intercept:  c.witness.watch(p),
+			OpenStore:  p.openStore,
 		},
 	}
 	opts.Settings.BindAddress, opts.Settings.AdvertisedAddress, opts.Settings.Rack = m.host.ip.String(), m.host.ip.String(), m.rack

@@ -103,6 +103,9 @@ func (l metaLink) CommitLeased(ctx context.Context, lease meta.LeaseID, txn meta
 			l.machine.cluster.history.Violate(history.Misbehaved, "%s wrote %s while the cluster was frozen", l.machine.name, trimmed)
 		}
 		l.machine.cluster.witness.checkReadable(txn)
+		if err == nil {
+			l.machine.cluster.witness.checkOffloaded(l.machine, txn)
+		}
 		if err == nil && deposed != "" {
 			l.machine.cluster.history.Violate(history.Misbehaved, "%s wrote under %s after another load had taken it", l.machine.name, deposed)
 		}

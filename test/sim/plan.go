@@ -104,6 +104,7 @@ func NewPlan(seed uint64) *Plan {
 		}
 		p.storms = append(p.storms, p.newStorm(rng, victims))
 	}
+	p.addTier()
 	p.coldEnd = oneIn(rng, 2)
 	p.settings.Trash.Grace = pick(rng, 0, 5*time.Second, 24*time.Hour)
 	if p.undoes() {
@@ -284,6 +285,9 @@ func (p *Plan) String() string {
 	}
 	fmt.Fprintf(&b, "\ndefault quorums %v; ledgers of %d entries; retention of %d minutes; trash for %s; cold end: %t\n",
 		p.quorums[0], p.settings.LedgerMaxEntries, p.settings.RetentionMinutes, p.settings.Trash.Grace, p.coldEnd)
+	if o := p.settings.Offload; usesTier(p.seed) {
+		fmt.Fprintf(&b, "offload after %d bytes or %d s, with a lag of %d ms\n", o.ThresholdBytes, o.ThresholdSeconds, o.DeletionLagMs)
+	}
 	for _, t := range p.topics {
 		fmt.Fprintf(&b, "%s: %d partitions, quorums %v, dedup %t, compacted %t, delays %t;",
 			t.name, t.partitions, cmp.Or(t.policy, p.quorums[0]), t.deduplicated, t.compacted, t.delays)

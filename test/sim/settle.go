@@ -137,6 +137,9 @@ func (o operator) checkCopies() error {
 	running, shown := o.witness.snapshot()
 	for _, id := range o.ledgers() {
 		record := o.witness.record(id)
+		if err := o.objects.checkObject(id, record); err != nil {
+			return err
+		}
 		last, known := shown[id]
 		if isClosed(record) {
 			last = record.GetLastEntry()

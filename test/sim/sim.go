@@ -1,5 +1,6 @@
 // Package sim runs a whole cluster of the production code inside
-// testing/synctest, on a simulated network, disks, clock and metadata store.
+// testing/synctest, on a simulated network, disks, clock, metadata store and
+// object store.
 //
 // A seed gives a Plan: nodes, settings, a workload, and storms of faults. After
 // each storm the cluster must come right by itself, and at the end the clients'
@@ -37,6 +38,7 @@ type cluster struct {
 	network              *network
 	metaHost, clientHost *host
 	store                *memstore.Store
+	objects              *objectStore
 	lostReplies          hazard
 	machines, brokers    []*machine
 	// strays are requests that may outlive their senders.
@@ -54,6 +56,7 @@ type cluster struct {
 	mu        sync.Mutex
 	removed   []*topic
 	accidents []*accident // Those of the present storm.
+	backups   []string    // The ids of those that may still have pins.
 }
 
 const firstCalm = 2
@@ -83,11 +86,12 @@ func (p *Plan) Run(log io.Writer, level slog.Level) history.Verdict {
 	}
 	work, stopClients := context.WithCancel(context.Background())
 	o := operator{c, work, rng}
-	sound := o.setUp() && o.weather() && o.drainAll()
+	sound := o.setUp() && o.weather() && o.outlastStore() && o.drainAll()
 	stopClients()
 	c.clients.Wait()
 	if o.ctx = power; sound {
 		o.await("free every buffer", o.checkBuffers)
+		o.emptyTier()
 	}
 	c.ending.Store(sound)
 	switchOff()
@@ -102,7 +106,7 @@ func newCluster(p *Plan, log *slog.Logger, rng *rand.Rand) *cluster {
 		plan: p, log: log, history: history.New(), network: newNetwork(fork(rng), p.latency), store: memstore.New(),
 		metaHost: &host{ip: net.IPv4(10, 0, 2, 1)}, clientHost: &host{ip: net.IPv4(10, 0, 1, 1)},
 	}
-	c.witness = newWitness(c)
+	c.witness, c.objects = newWitness(c), newObjectStore(p.seed)
 	c.phase.Store(firstCalm)
 	for i, plan := range p.nodes {
 		m := newMachine(c, plan, net.IPv4(10, 0, 0, byte(1+i)), fork(rng))
@@ -202,6 +206,6 @@ func (o operator) drainAll() bool {
 		}
 	}
 	return drained && o.await("ask for deleted topics", o.checkRemoved) && o.await("free garbage", func() error {
-		return cmp.Or(o.thaw(), o.emptyTrash(), o.checkGarbage())
+		return cmp.Or(o.thaw(), o.endBackups(), o.emptyTrash(), o.checkGarbage())
 	}) && o.consultDoctor()
 }

@@ -26,6 +26,7 @@ import (
 var (
 	seedRange  = flag.String("seeds", "1-18", "the seeds to run: N, or FIRST-LAST")
 	onlyKafka  = flag.Bool("kafka", false, "leave out the seeds that have no Kafka clients")
+	onlyTier   = flag.Bool("tier", false, "leave out the seeds that offload nothing")
 	repeat     = flag.Int("repeat", 1, "how often to run each seed")
 	failures   = flag.Int("failures", 5, "stop after this many failed runs")
 	verbose    = flag.Bool("debug", false, "log at the debug level, and keep the logs of runs that pass too")
@@ -55,7 +56,7 @@ func TestSeeds(t *testing.T) {
 	}
 	var seeds []uint64
 	for seed := first; seed <= last; seed++ {
-		if usesKafka(seed) || !*onlyKafka {
+		if (usesKafka(seed) || !*onlyKafka) && (usesTier(seed) || !*onlyTier) {
 			seeds = append(seeds, slices.Repeat([]uint64{seed}, *repeat)...)
 		}
 	}
@@ -183,6 +184,11 @@ var effects = map[string]string{
 	"a restore":             "geminga/trash/restore error=<nil>",
 	"a purge":               "geminga/trash/purge error=<nil>",
 	"a freeze":              freezePath + "/true error=<nil>",
+	"a released ledger":     "a ledger is only in the tier",
+	"a requested offload":   "/offload error=<nil>",
+	"a swept store":         "swept the object stores",
+	"a cold read":           coldReadMark,
+	"a backup":              `"a backup ends" error=<nil>`,
 	"a fenced writer":       "ledger is fenced",
 	"an expired session":    "metadata session expired",
 	"an unanswered hold":    "until the coordinators of consumer groups answer",
@@ -240,7 +246,7 @@ func TestPlanDependsOnlyOnItsSeed(t *testing.T) {
 		}
 	}
 	names := slices.Concat(themes...)
-	for _, kind := range slices.Concat(faults, operations, undoings) {
+	for _, kind := range slices.Concat(faults, operations, undoings, tierEvents) {
 		names = append(names, kind.name)
 	}
 	for _, name := range names {

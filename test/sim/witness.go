@@ -74,9 +74,9 @@ func (w *witness) record(ledger int64) *ledgerpb.Ledger {
 
 func isClosed(record *ledgerpb.Ledger) bool { return record.GetState() == ledgerpb.State_STATE_CLOSED }
 
-// writeSet returns the bookies that should hold an entry: none if it is past the end.
+// writeSet returns the bookies that should hold an entry: none if it is past the end, or only in the tier.
 func writeSet(record *ledgerpb.Ledger, entry int64) (set []bookiewire.BookieID) {
-	if record == nil || isClosed(record) && entry > record.GetLastEntry() {
+	if record == nil || isReleased(record) || isClosed(record) && entry > record.GetLastEntry() {
 		return nil
 	}
 	var ensemble []string
@@ -107,7 +107,7 @@ func (w *witness) checkShown(t *topic, id history.ID) {
 	w.shown[id.Ledger] = max(w.shown[id.Ledger], id.Entry)
 	w.mu.Unlock()
 	record := w.record(id.Ledger)
-	if record == nil {
+	if record == nil || isReleased(record) {
 		return
 	}
 	if copies := w.copies(record, id.Ledger, id.Entry); copies < record.GetAckQuorum() {
