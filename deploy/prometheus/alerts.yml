@@ -107,3 +107,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Some acts of the node at {{ $labels.instance }} are missing from the audit trail."
+      - alert: GemingaOffloadFailing
+        expr: geminga_offload_failing > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The broker at {{ $labels.instance }} cannot offload or release some ledgers, so they stay on the bookies."

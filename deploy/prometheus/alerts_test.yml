@@ -88,3 +88,15 @@ tests:
           - {labels: '{alertname="GemingaDeletionFrozen"}', value: 1}
           - {labels: '{alertname="GemingaSettingUnusable"}', value: 1}
           - {labels: '{alertname="GemingaAuditRecordsDropped"}', value: 1}
+
+  - name: one broker's offloads fail for a while, and another's go on failing
+    interval: 1m
+    input_series:
+      - {series: 'geminga_offload_failing{cluster="c", instance="a"}', values: 0x5 3x20 0x30}
+      - {series: 'geminga_offload_failing{cluster="c", instance="b"}', values: 0x5 1x50}
+    alert_rule_test:
+      - alertname: GemingaOffloadFailing
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {cluster: c, instance: b, severity: warning}
+            exp_annotations: {summary: "The broker at b cannot offload or release some ledgers, so they stay on the bookies."}

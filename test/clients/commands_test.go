@@ -44,7 +44,8 @@ func checkEveryCommand(t *testing.T, classpath string, java func(...string) []st
 	// Grants are in force, and a caller with no certificate is a superuser.
 	server := harness.Start(t, harness.Set("authenticationEnabled", "true"), harness.Set("authenticationProviders", "tls"),
 		harness.Set("authorizationEnabled", "true"), harness.Set("anonymousUserRole", superuser), harness.Set("superUserRoles", superuser),
-		harness.Set("brokerDeleteInactiveTopicsEnabled", "false"))
+		harness.Set("brokerDeleteInactiveTopicsEnabled", "false"),
+		harness.Set("managedLedgerOffloadDriver", "filesystem"), harness.Set("fileSystemURI", "file://"+t.TempDir()))
 	var bookies struct{ Bookies []struct{ BookieID string } }
 	must(t, json.Unmarshal([]byte(server.MustDo(t, "GET", "/admin/v2/bookies/all", "")), &bookies))
 	jars := filepath.SplitList(classpath)

@@ -44,6 +44,9 @@ type candidate struct {
 // recheck is how often a ledger that waits is looked at, since it may have been deleted.
 const recheck = time.Hour
 
+// passPause bounds the share of time spent on going through the list while it keeps changing.
+const passPause = 100 * time.Millisecond
+
 func (o *Offloader) release(ctx context.Context) {
 	listed := meta.NewCache(o.opts.Store, releasePrefix, decodeRelease, o.opts.Logger)
 	defer listed.Close()
@@ -60,6 +63,10 @@ func (o *Offloader) release(ctx context.Context) {
 			})
 		}
 		known = o.releaseDue(ctx, records, known)
+		select {
+		case <-time.After(passPause):
+		case <-ctx.Done():
+		}
 		select {
 		case <-changed:
 		case <-ticker.C:
