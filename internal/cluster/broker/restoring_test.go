@@ -22,6 +22,7 @@ import (
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/memstore"
 	"geminga/internal/base/name"
+	"geminga/internal/base/removal"
 	"geminga/internal/cluster/backup"
 	"geminga/internal/cluster/broker"
 	"geminga/internal/cluster/group"
@@ -60,6 +61,19 @@ func (r *rig) expectTwoNamespaces(here, there []message) {
 	if left := slices.Concat(r.keys("restore/"), r.keys("catalog/hidden/")); len(left) > 0 {
 		r.t.Fatalf("left behind: %v", left)
 	}
+}
+
+// restoredSegments leaves out the ledgers that a running coordinator has opened since.
+func (r *rig) restoredSegments() (count int) {
+	kvs, _, err := r.store.List(r.t.Context(), partition.InspectPrefix)
+	r.must(err)
+	for _, kv := range kvs {
+		var g streampb.Segment
+		if strings.Contains(kv.Key, string(partition.Segments)) && meta.Decode(kv, &g) == nil && g.GetRestored() != nil {
+			count++
+		}
+	}
+	return count
 }
 
 func (r *rig) expectErrorWith(err, want error, parts ...string) {
@@ -194,7 +208,7 @@ func TestARestoreResumesAfterACrashAtEachWrite(t *testing.T) {
 			if slices.Sort(done.stored); len(slices.Compact(slices.Clone(done.stored))) != len(done.stored) {
 				t.Fatalf("step %d: ledgers were sent again: %v", step, done.stored)
 			}
-			if copies := len(r.listed(partition.Segments)); copies != len(a.objects) {
+			if copies := r.restoredSegments(); copies != len(a.objects) {
 				t.Fatalf("step %d: %d ledgers for %d", step, copies, len(a.objects))
 			}
 			r.expectTwoNamespaces(here, there)
@@ -243,6 +257,27 @@ func TestCommandsAtOnceAndLateRequestsDoNoDamage(t *testing.T) {
 		r.expectErrorWith(a.restore(t.Context(), r.target(), &restoral{}), backup.ErrRefused, "restored already", "public/default")
 		r.restart()
 		r.expectTwoNamespaces(here, there)
+	})
+}
+
+func TestACommandThatIsOvertakenAtItsStartResumes(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.stock(topicName, 1)
+		a := r.archive()
+		r.destroy()
+		var overtaken atomic.Bool
+		r.store.SetFault(func(call memstore.Call) memstore.Fault {
+			if call.Kind == memstore.Get && call.Key == removal.FrozenKey && !overtaken.Swap(true) {
+				if _, err := r.target().BeginRestore(t.Context(), a.plan); err != nil {
+					t.Error(err)
+				}
+			}
+			return memstore.Fault{}
+		})
+		if begun, err := r.target().BeginRestore(t.Context(), a.plan); err != nil || !begun.Resumed {
+			t.Fatalf("got %+v, %v", begun, err)
+		}
 	})
 }
 

@@ -128,14 +128,21 @@ func (i Import) superseded() removal.Order {
 	return removal.Order{Cause: removal.Superseded, Kind: removal.Namespace, Why: "a restore has moved on", Basis: []meta.Cond{i.Guard()}}
 }
 
+func (v view) checkStage(i Import) error {
+	if v.unchanged(importKey) != i.Guard() {
+		return fmt.Errorf("%w: the restore has moved on", meta.ErrConflict)
+	}
+	return nil
+}
+
 // updateFor is update for a step of a restore.
 func (c *Catalog) updateFor(ctx context.Context, i Import, read func(context.Context) error, plan func(view) (meta.Txn, error)) error {
 	if read == nil {
 		read = func(context.Context) error { return nil }
 	}
 	return c.updateAfter(ctx, read, func(v view) (meta.Txn, error) {
-		if v.unchanged(importKey) != i.Guard() {
-			return meta.Txn{}, fmt.Errorf("%w: the restore has moved on", meta.ErrConflict)
+		if err := v.checkStage(i); err != nil {
+			return meta.Txn{}, err
 		}
 		txn, err := plan(v)
 		if !slices.Contains(txn.If, i.Guard()) {

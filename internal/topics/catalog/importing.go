@@ -43,6 +43,9 @@ func (c *Catalog) checkWay(ctx context.Context, i Import, namespaces []ImportedN
 	}
 	frozen := errors.Is(removal.Allowed(ctx, c.store), removal.ErrFrozen)
 	obstacles, err := readFresh(ctx, c, func(v view) (obstacles []string, _ error) {
+		if err := v.checkStage(i); err != nil {
+			return nil, err // What another command has brought since is not in the way.
+		}
 		if _, err := v.writable(); err != nil {
 			return nil, inTheWay("%v", err)
 		}
