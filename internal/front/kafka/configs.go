@@ -19,7 +19,6 @@ const (
 	retentionBytesConfig = "retention.bytes"
 	cleanupConfig        = "cleanup.policy"
 	dirtyRatioConfig     = "min.cleanable.dirty.ratio"
-	remoteStorageConfig  = "remote.storage.enable"
 	minInSyncConfig      = "min.insync.replicas"
 )
 
@@ -43,6 +42,8 @@ type topicConfig struct {
 	isBound bool
 	// allows is a value that permits what never happens here, and so changes nothing either.
 	allows string
+	// follows stands for fixed where only Pulsar's policies can change the value.
+	follows func(*configView) string
 }
 
 const noLongLimit = "9223372036854775807"
@@ -119,9 +120,9 @@ var topicConfigs = []topicConfig{{
 	name: "preallocate", ofBroker: "log.preallocate", kind: kmsg.ConfigTypeBoolean, fixed: "false",
 	about: "Topics have no files of their own.",
 }, {
-	name: remoteStorageConfig, kind: kmsg.ConfigTypeBoolean,
-	about: "Whether a threshold offloads the topic, which its offload policies decide.",
-	get:   func(v *configView) (string, bool) { return strconv.FormatBool(v.inForce.Offload.Automatic()), false },
+	name: "remote.storage.enable", kind: kmsg.ConfigTypeBoolean,
+	about:   "Whether a threshold offloads the topic, which its offload policies decide.",
+	follows: func(v *configView) string { return strconv.FormatBool(v.inForce.Offload.Automatic()) },
 }, {
 	name: retentionBytesConfig, ofBroker: "log.retention.bytes", kind: kmsg.ConfigTypeLong, least: -1,
 	about: "The bytes that a partition keeps, or -1 for no limit.",
@@ -231,9 +232,11 @@ func (v *configView) describeOne(config *topicConfig) kmsg.DescribeConfigsRespon
 	value, own := config.fixed, false
 	if config.get != nil {
 		value, own = config.get(v)
+	} else if config.follows != nil {
+		value = config.follows(v)
 	}
 	out := kmsg.DescribeConfigsResponseResourceConfig{
-		Name: config.name, Value: &value, ReadOnly: config.get == nil || config.name == remoteStorageConfig, IsDefault: !own, Source: kmsg.ConfigSourceDefaultConfig,
+		Name: config.name, Value: &value, ReadOnly: config.get == nil, IsDefault: !own, Source: kmsg.ConfigSourceDefaultConfig,
 		ConfigType: config.kind, Documentation: &config.about,
 	}
 	if own {

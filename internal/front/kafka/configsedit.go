@@ -130,9 +130,9 @@ func (config *topicConfig) edit(v *configView, own *policy.Overrides, e configEd
 	case e.deletes():
 	case e.op != kmsg.IncrementalAlterConfigOpSet:
 		return refuseAs(kerr.InvalidConfig, "%s is not a list, so it can only be set or deleted", e.name)
-	case config.name == remoteStorageConfig:
-		if now, _ := config.get(v); !strings.EqualFold(strings.TrimSpace(*e.value), now) {
-			return refuseAs(kerr.InvalidConfig, "%s=%.100s is not supported; it is %s, and follows the topic's offload policies, which pulsar-admin sets", e.name, *e.value, now)
+	case config.follows != nil:
+		if now := config.follows(v); !strings.EqualFold(strings.TrimSpace(*e.value), now) {
+			return refuseAs(kerr.InvalidConfig, "%s=%.100s is not supported; it is %s until pulsar-admin changes that. %s", e.name, *e.value, now, config.about)
 		}
 	case config.get == nil && !config.isBound:
 		if value := strings.TrimSpace(*e.value); !strings.EqualFold(value, config.fixed) && !strings.EqualFold(value, cmp.Or(config.allows, config.fixed)) {
