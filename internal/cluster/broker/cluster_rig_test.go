@@ -24,6 +24,7 @@ import (
 	"geminga/internal/cluster/broker"
 	"geminga/internal/cluster/directory"
 	"geminga/internal/storage/ledger"
+	"geminga/internal/storage/objstore"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/dispatch"
 	"geminga/internal/topics/policy"
@@ -36,6 +37,8 @@ type cluster struct {
 	network memnet.Network
 	balance balance.Config
 	build   formats.Build // Of the brokers that start from now on.
+	// openStore is theirs too.
+	openStore func(location string) (objstore.Store, error)
 
 	mu    sync.Mutex
 	nodes map[string]*node
@@ -81,7 +84,7 @@ func (c *cluster) start(nodeName string) *node {
 func (c *cluster) tryStart(nodeName, host string) (*node, error) {
 	log := slog.New(slog.NewTextHandler(&c.log, nil)).With("node", nodeName)
 	n := &node{name: nodeName, link: &link{Backend: c.store}, failure: make(chan error, 1)}
-	n.catalog, n.ledgers = catalog.New(n.link, catalog.Options{}), ledger.NewClient(n.link, c.bookies, ledger.Options{Logger: log})
+	n.catalog, n.ledgers = catalog.New(n.link, catalog.Options{}), ledger.NewClient(n.link, c.bookies, ledger.Options{Logger: log, OpenStore: c.openStore})
 	c.must(n.catalog.Bootstrap(c.t.Context()))
 	var err error
 	n.Broker, err = broker.New(c.t.Context(), broker.Options{
