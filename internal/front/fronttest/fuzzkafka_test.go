@@ -128,8 +128,11 @@ func FuzzKafkaConnection(f *testing.F) {
 			if replies := l.converseKafka(kafkaOpening("bystander", false)); !bytes.Contains(replies, []byte("payload")) {
 				t.Fatalf("another client got only %q", replies)
 			}
-			if time.Sleep(time.Hour); l.kafka.Connections() > 0 {
-				t.Fatal("a connection outlives its client")
+			// A join keeps its connection until the rebalance ends.
+			for wait := time.Millisecond; l.kafka.Connections() > 0; wait *= 2 {
+				if time.Sleep(wait); wait > time.Hour {
+					t.Fatal("a connection outlives its client")
+				}
 			}
 		})
 	})
