@@ -116,7 +116,7 @@ func TestRolesInSeparateProcesses(t *testing.T) {
 		bookies = append(bookies, meta.peer("bookie", "--data-dir", t.TempDir(), "--set", "bookieRack=/east"))
 	}
 	for n, want := range map[*node]string{
-		meta: "Data HTTP Meta Name Peer Roles", broker: "HTTP Name Pulsar Roles", bookies[0]: "Bookie Data HTTP Name Roles",
+		meta: "Data HTTP Meta Name Peer Roles", broker: "HTTP Kafka Name Pulsar Roles", bookies[0]: "Bookie Data HTTP Name Roles",
 	} {
 		if got := strings.Join(slices.Sorted(maps.Keys(n.says)), " "); got != want {
 			t.Errorf("%v names %s, want %s", n.args, got, want)

@@ -40,7 +40,7 @@ func TestSignalStopsCleanly(t *testing.T) {
 
 func TestStartMessageNamesURLsThatWork(t *testing.T) {
 	u, server := newUser(t), shared.Get(t)
-	want := fmt.Sprintf("geminga is ready.\n  Pulsar  %s\n  HTTP    %s\n  Data    %s\n", server.PulsarURL, server.HTTPURL, server.DataDir)
+	want := fmt.Sprintf("geminga is ready.\n  Pulsar  %s\n  Kafka   %s\n  HTTP    %s\n  Data    %s\n", server.PulsarURL, server.KafkaAddr(), server.HTTPURL, server.DataDir)
 	if got := server.Stdout(); !strings.HasPrefix(got, want) {
 		t.Errorf("got %q, want it to start with %q", got, want)
 	}

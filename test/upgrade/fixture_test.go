@@ -23,7 +23,7 @@ import (
 )
 
 // fixtures is the highest number in testdata. The first is of format level 1.
-const fixtures = 2
+const fixtures = 3
 
 var write = flag.Int("write", 0, "the number of the fixture to write")
 

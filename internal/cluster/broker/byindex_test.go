@@ -365,7 +365,7 @@ func TestDeletionOfRecordsGoesOnAfterACrash(t *testing.T) {
 }
 
 func TestNewMessagesDoNotFallBelowTheFloorOfAVanishedLedger(t *testing.T) {
-	run(t, func(t *testing.T, r *rig) {
+	run(t, func(_ *testing.T, r *rig) {
 		fake := r.bookies.add(1)[0]
 		r.startKeeping()
 		sent := r.batch(r.producer(), 9, 5)
@@ -381,7 +381,7 @@ func TestNewMessagesDoNotFallBelowTheFloorOfAVanishedLedger(t *testing.T) {
 }
 
 func TestReadersByIndexShareTheDispatchRate(t *testing.T) {
-	run(t, func(t *testing.T, r *rig) {
+	run(t, func(_ *testing.T, r *rig) {
 		r.policies.Rates.Dispatch = messagesASecond(100)
 		r.startKeeping()
 		r.producer().fill(3000, 10)

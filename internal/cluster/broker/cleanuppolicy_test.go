@@ -33,7 +33,7 @@ func (r *rig) expectIndexesAfter(wait time.Duration, want int) {
 }
 
 func TestCleanupPolicyCompactsClosedSegmentsAndThenDropsTombstones(t *testing.T) {
-	run(t, func(t *testing.T, r *rig) {
+	run(t, func(_ *testing.T, r *rig) {
 		r.start()
 		r.setCleanupPolicy(&policypb.KafkaConfigs{CleanupPolicy: new(policy.CleanupCompact), DeleteRetentionMs: new(2 * time.Hour.Milliseconds())})
 		p := r.producer()

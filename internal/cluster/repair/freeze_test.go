@@ -20,7 +20,7 @@ func (r *rig) write(ops ...meta.Op) {
 
 func TestASweepWaitsOutAFreeze(t *testing.T) {
 	inCluster(t, 3, Options{}, func(t *testing.T, r *rig) {
-		g, absent := r.fill(quorums(3, 3, 2), 6)[2], r.nodes[0]
+		g, absent := r.fill(quorums(3, 3, 3), 6)[2], r.nodes[0] // So that it surely has a copy.
 		r.kill(absent)
 		r.write(ledger.DeleteOp(g.ID()))
 		r.broker.ledgers.Collect()

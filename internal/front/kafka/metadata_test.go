@@ -357,7 +357,7 @@ func BenchmarkListingOf100000Partitions(b *testing.B) {
 			if err != nil {
 				b.Fatal(err)
 			}
-			defer conn.Close()
+			defer func() { _ = conn.Close() }()
 			frame := frameOf(kmsg.NewPtrMetadataRequest(), 12)
 			for b.Loop() {
 				var size uint32

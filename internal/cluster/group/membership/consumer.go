@@ -144,7 +144,7 @@ func (g *Group) consumerHeartbeat(now time.Time, req ConsumerRequest) ConsumerRe
 	if m.away || req.Epoch != m.epoch && !missedAnswer {
 		return refusal(FencedMemberEpoch, "the member epoch %d is not current; give up all partitions and join again", req.Epoch)
 	}
-	if !m.view.Subscription.agrees(req) {
+	if !m.view.agrees(req) {
 		return refusal(CoordinatorLoadInProgress, "the subscription changed during this heartbeat; send it again")
 	}
 	if refused := g.checkRoom(m, req); refused.Code != OK {
