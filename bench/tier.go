@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"geminga/internal/storage/objstore"
 	"geminga/test/harness/s3test"
 )
 
@@ -93,7 +94,7 @@ func (s *tierSuite) run(ctx context.Context, r *rig) (_ printable, err error) {
 // A tierStep moves the ledger once. Each of geminga's has a server that has just started.
 type tierStep struct {
 	name string
-	// dir is the server's, or "" for the plain client. against names the plain client's step.
+	// dir is the server's, or "" for a step in this process. against names the plain client's step.
 	dir, against string
 	// after, which may be nil, is not measured.
 	work, after func(context.Context) error
@@ -118,6 +119,11 @@ func (s *tierSuite) measureLedger(ctx context.Context, mib int) (results []tierR
 	read := func(ctx context.Context) error {
 		return readFromStart(ctx, s.serviceURL, tierTopic, count, func(int) {})
 	}
+	var layer layerReader
+	if layer.store, err = objstore.Open("s3://"+s3test.Bucket+"/tier", objstore.Options{}); err != nil {
+		return nil, err
+	}
+	defer layer.store.Close()
 	for _, step := range []tierStep{
 		{name: "publish", dir: source, work: func(ctx context.Context) error { return s.writeLedger(ctx, count) }},
 		{name: "read from the bookie", dir: source, work: read},
@@ -127,6 +133,8 @@ func (s *tierSuite) measureLedger(ctx context.Context, mib int) (results []tierR
 		{name: "backup", dir: source, against: "plain put", work: s.backupCommand("create", backups)},
 		{name: "offload", dir: source, against: "plain put", work: s.offload, after: s.awaitRelease},
 		{name: "cold read", dir: source, against: "plain get", work: func(ctx context.Context) error { return s.avoidingBookie(ctx, size, read) }},
+		{work: layer.find},
+		{name: "cold read, storage layer only", against: "plain get", work: layer.read},
 		{name: "restore", dir: target, against: "plain get", work: s.backupCommand("restore", backups)},
 		{dir: target, work: read}, // The restore brought every message.
 	} {
@@ -240,7 +248,7 @@ func (s *tierSuite) offload(ctx context.Context) error {
 		case err != nil:
 			return err
 		case got.Status == "SUCCESS":
-			return s.checkOffloaded(ctx)
+			return nil
 		case got.Status != "RUNNING":
 			return fmt.Errorf("its status is %s: %s", got.Status, got.LastError)
 		}
@@ -248,13 +256,6 @@ func (s *tierSuite) offload(ctx context.Context) error {
 			return err
 		}
 	}
-}
-
-func (s *tierSuite) checkOffloaded(ctx context.Context) error {
-	for object := range s.s3.Client.ListObjectsIter(ctx, s3test.Bucket, minio.ListObjectsOptions{Prefix: "tier/", Recursive: true}) {
-		return object.Err
-	}
-	return errors.New("it succeeded, and stored no object")
 }
 
 // awaitRelease waits until only the store has the ledger.

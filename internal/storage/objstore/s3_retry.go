@@ -117,7 +117,7 @@ func (s *s3Store) classify(ctx context.Context, w *watch, err error) error {
 	}
 	text := s.credentials.redact(replyText(reply))
 	switch kind := replyKind(reply); {
-	case kind == nil && strings.Contains(strings.ToLower(reply.Message), "content-md5") && !s.needsMD5.Load():
+	case kind == nil && strings.Contains(strings.ToLower(reply.Message), "content-md5"):
 		s.needsMD5.Store(true)
 		return fmt.Errorf("%w: %s", ErrUnavailable, text)
 	case kind == nil:
