@@ -154,6 +154,7 @@ func TestBackupCommandsExplainMistakes(t *testing.T) {
 		"must be s3://bucket/prefix or file:///dir": {"list", "/backups"},
 		"there is no backup at":                     {"verify", empty},
 		"TENANT/NAMESPACE":                          {"create", empty, "--namespace", "a/b,c/d"},
+		"not a directory":                           {"create", "file://" + harness.Binary(t) + "/backups"},
 		"--id is empty":                             {"restore", empty, "--id", ""},
 	}
 	if againstS3 {

@@ -62,11 +62,14 @@ func (f *backupFlags) open(ctx context.Context, url string, creating bool) (_ *a
 	if err != nil {
 		return nil, nil, err
 	}
-	_, _, err = store.List(ctx, "deleting/", "")
-	newDirectory := errors.Is(err, objstore.ErrNoStore) && strings.HasPrefix(store.URL(), "file:")
+	if creating {
+		err = store.Prepare(ctx)
+	} else {
+		_, _, err = store.List(ctx, "backups/", "")
+	}
 	switch {
-	case newDirectory && creating, errors.Is(err, objstore.ErrThrottled):
-	case newDirectory:
+	case errors.Is(err, objstore.ErrThrottled):
+	case !creating && errors.Is(err, objstore.ErrNoStore) && strings.HasPrefix(store.URL(), "file:"):
 		return nil, nil, fmt.Errorf("there is no backup at %s; give the URL that geminga backup create was given: %w", store.URL(), err)
 	case err != nil:
 		store.Close()
