@@ -65,7 +65,7 @@ func (d *backupDoer) Do(request *http.Request) (*http.Response, error) {
 // explainBackupDenial adds the remedy to a cluster's refusal of the caller.
 func explainBackupDenial(err error) error {
 	if errors.Is(err, backup.ErrDenied) {
-		return fmt.Errorf("%w; this needs a superuser, see --token, --user and --tls-cert", err)
+		return fmt.Errorf("%w; see --token, --user and --tls-cert", err)
 	}
 	return err
 }
