@@ -209,7 +209,7 @@ func named(store objstore.Store, key string, err error) error {
 	switch {
 	case errors.Is(err, objstore.ErrShort):
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
-	case errors.Is(err, ErrDamaged), errors.Is(err, ErrVersion), errors.Is(err, ErrOutOfRange):
+	case errors.Is(err, ErrDamaged), errors.Is(err, ErrVersion), errors.Is(err, ErrOutOfRange), errors.Is(err, errUnsteady):
 		return fmt.Errorf("read %s: %w", objstore.Name(store, key), err)
 	}
 	return err

@@ -1,8 +1,12 @@
 package tier
 
 import (
+	"bytes"
+	"fmt"
 	"io"
 	"sort"
+
+	"geminga/internal/storage/objstore"
 )
 
 // index is an object's footer, and where its blocks are.
@@ -63,30 +67,63 @@ func (r *Reader) fetchIndex(items []*item) error {
 	if r.object.Size < headerSize+headSize+footerSize {
 		return damagedf("no object has the recorded size of %d bytes", r.object.Size)
 	}
-	tail, err := r.fetchTail(tailSize(r.object.Size))
+	tail, err := r.fetchTail()
 	if err != nil {
 		return err
 	}
-	_, blocks, err := parseFooter(tail[len(tail)-footerSize:])
-	if need := int64(blocks)*headSize + footerSize; err == nil && need > int64(len(tail)) && need <= r.object.Size {
-		tail, err = r.fetchTail(need)
-	}
-	if err != nil {
+	return parseOrRefetch(tail, r.fetchTail, func(tail []byte) (err error) {
+		items[0].index, err = parseIndex(tail, r.object)
 		return err
-	}
-	items[0].index, err = parseIndex(tail, r.object)
-	return err
+	})
 }
 
-func (r *Reader) fetchTail(n int64) ([]byte, error) {
-	body, err := r.store.Get(r.cache.ctx, r.object.Key, r.object.Size-n, n)
+// fetchTail returns the end of the object, with all of its index.
+func (r *Reader) fetchTail() ([]byte, error) {
+	size := r.object.Size
+	tail, err := r.fetchRange(size-tailSize(size), size)
+	if err != nil {
+		return nil, err
+	}
+	_, blocks, err := parseFooter(tail[len(tail)-footerSize:])
+	if need := int64(blocks)*headSize + footerSize; err == nil && need > int64(len(tail)) && need <= size {
+		return r.fetchRange(size-need, size)
+	}
+	return tail, nil
+}
+
+func (r *Reader) fetchRange(from, to int64) ([]byte, error) {
+	body, err := r.store.Get(r.cache.ctx, r.object.Key, from, to-from)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = body.Close() }()
-	tail := make([]byte, n)
-	_, err = io.ReadFull(body, tail)
-	return tail, err
+	data := make([]byte, to-from)
+	_, err = io.ReadFull(body, data)
+	return data, err
+}
+
+// refetches is how often bad bytes must come again before the object is blamed.
+const refetches = 2
+
+var errUnsteady = fmt.Errorf("%w: it gives other bytes each time, so they are spoiled on their way", objstore.ErrUnavailable)
+
+// parseOrRefetch tells a damaged object from bytes that were spoiled on their way. Damage
+// fails a backup for good, and is what an operator gives entries up for.
+func parseOrRefetch(data []byte, fetch func() ([]byte, error), parse func([]byte) error) error {
+	verdict := parse(data)
+	for i := 0; verdict != nil && i < refetches; i++ {
+		again, err := fetch()
+		if err != nil {
+			return err
+		}
+		if bytes.Equal(again, data) {
+			continue
+		}
+		if verdict = parse(again); verdict != nil {
+			verdict = errUnsteady
+		}
+	}
+	return verdict
 }
 
 // markEvery is how many entries a read may have to pass to find its first.
@@ -128,12 +165,16 @@ func (r *Reader) blockFetcher(x *index) func([]*item) error {
 		}
 		defer func() { _ = body.Close() }()
 		for _, it := range items {
-			data := make([]byte, x.blockSize(it.key.number))
+			n := it.key.number
+			data := make([]byte, x.blockSize(n))
 			if _, err := io.ReadFull(body, data); err != nil {
 				return err
 			}
-			it.block, err = x.parseBlock(it.key.number, data)
-			r.cache.settle(it, err)
+			refetch := func() ([]byte, error) { return r.fetchRange(x.offsets[n], x.offsets[n+1]) }
+			r.cache.settle(it, parseOrRefetch(data, refetch, func(data []byte) (err error) {
+				it.block, err = x.parseBlock(n, data)
+				return err
+			}))
 		}
 		return nil
 	}

@@ -134,7 +134,7 @@ func TestManyReadersStayWithinASmallCache(t *testing.T) {
 func TestAFailureIsNamedAndNotKept(t *testing.T) {
 	withRig(t, rigCache, func(r rig) {
 		id := int64(1)
-		for fault, want := range map[objstore.Fault]error{objstore.Throttle: objstore.ErrThrottled, objstore.Hang: objstore.ErrUnavailable, objstore.Garble: ErrDamaged} {
+		for fault, want := range map[objstore.Fault]error{objstore.Throttle: objstore.ErrThrottled, objstore.Hang: objstore.ErrUnavailable, objstore.Garble: objstore.ErrUnavailable} {
 			id += 100
 			r.store.InjectByChance(1, fault)
 			if _, err := r.reader.Read(r.Context(), id, id, 0); !errors.Is(err, want) || !strings.Contains(err.Error(), "mem://tier/k") {
@@ -150,6 +150,27 @@ func TestAFailureIsNamedAndNotKept(t *testing.T) {
 		}
 		if _, err := r.reader.Read(r.Context(), r.summary.Last+1, r.summary.Last+1, 0); !errors.Is(err, ErrOutOfRange) {
 			t.Errorf("a read past the end gave %v", err)
+		}
+	})
+}
+
+func TestBytesSpoiledOnTheirWayAreFetchedAgain(t *testing.T) {
+	withRig(t, rigCache, func(r rig) {
+		gets := 0
+		r.store.Inject(func(objstore.Op, string) objstore.Fault {
+			if gets++; gets%3 == 0 {
+				return objstore.NoFault
+			}
+			return objstore.Garble
+		})
+		_, err := r.reader.Read(r.Context(), 1, 1, 0)
+		check(t, err)
+
+		r.store.InjectByChance(1, objstore.Garble)
+		fresh := NewCache(0)
+		defer fresh.Close()
+		if _, err := fresh.Reader(r.store, r.summary.At("k")).Summary(r.Context()); !errors.Is(err, objstore.ErrUnavailable) {
+			t.Errorf("an index that never arrives whole gave %v", err)
 		}
 	})
 }
