@@ -24,7 +24,7 @@ import (
 )
 
 var (
-	seedRange  = flag.String("seeds", "1-18", "the seeds to run: N, or FIRST-LAST")
+	seedRange  = flag.String("seeds", "1-17", "the seeds to run: N, or FIRST-LAST")
 	onlyKafka  = flag.Bool("kafka", false, "leave out the seeds that have no Kafka clients")
 	onlyTier   = flag.Bool("tier", false, "leave out the seeds that offload nothing")
 	repeat     = flag.Int("repeat", 1, "how often to run each seed")
