@@ -179,8 +179,26 @@ func decodeIDs(ids []MessageID, message []byte, num protowire.Number, count int)
 	return ids, nil
 }
 
+// plainID reads an id that has a ledger, an entry and no more, as nearly all do.
+func plainID(b []byte) (ledger, entry uint64, ok bool) {
+	const ledgerTag, entryTag = 1 << 3, 2 << 3
+	if len(b) < minIDLen || b[0] != ledgerTag {
+		return 0, 0, false
+	}
+	ledger, n := protowire.ConsumeVarint(b[1:])
+	if n < 0 || len(b) < n+2 || b[n+1] != entryTag {
+		return 0, 0, false
+	}
+	b = b[n+2:]
+	entry, n = protowire.ConsumeVarint(b)
+	return ledger, entry, n == len(b)
+}
+
 func decodeID(b []byte) (MessageID, error) {
 	const ackSetField = 5
+	if ledger, entry, ok := plainID(b); ok {
+		return MessageID{Ledger: int64(ledger), Entry: int64(entry)}, nil
+	}
 	var id MessageID
 	words := 0
 	f := fields{rest: b}
