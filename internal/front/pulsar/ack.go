@@ -1,6 +1,9 @@
 package pulsar
 
 import (
+	"math/bits"
+	"sync"
+
 	"geminga/internal/base/entry"
 	"geminga/internal/base/wire/pulsarwire"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
@@ -38,26 +41,61 @@ func (c *conn) handleAck(inner []byte) error {
 	if err := cmd.Decode(inner); err != nil {
 		return err
 	}
-	consumerID, requestID, confirm := cmd.ConsumerID, cmd.RequestID, cmd.HasRequestID
-	done := func(err error) {
-		if confirm {
-			c.confirmAck(consumerID, requestID, err)
-		}
-		c.asking.Release(cost)
-	}
-	switch _, handle := c.attached(consumerID); {
+	r := newAckRequest(len(cmd.IDs))
+	r.conn, r.consumerID, r.requestID, r.confirm, r.cost = c, cmd.ConsumerID, cmd.RequestID, cmd.HasRequestID, cost
+	switch _, handle := c.attached(cmd.ConsumerID); {
 	case handle == nil:
-		done(errNoConsumer)
+		r.finish(errNoConsumer)
 	case cmd.Transactional:
-		done(errTransactions)
+		r.finish(errTransactions)
 	default:
-		acks := make([]topic.Ack, len(cmd.IDs))
-		for i, id := range cmd.IDs {
-			acks[i] = topic.Ack{ID: entry.ID{Ledger: id.Ledger, Entry: id.Entry}, Unacked: id.AckSet}
+		for _, id := range cmd.IDs {
+			r.entries = append(r.entries, topic.Ack{ID: entry.ID{Ledger: id.Ledger, Entry: id.Entry}, Unacked: id.AckSet})
 		}
-		handle.Ack(topic.Acks{Entries: acks, Cumulative: cmd.Cumulative, Confirm: confirm, Done: done})
+		handle.Ack(topic.Acks{Entries: r.entries, Cumulative: cmd.Cumulative, Confirm: r.confirm, Done: r.done})
 	}
 	return nil
+}
+
+// ackRequest is an ACK on its way through its topic.
+type ackRequest struct {
+	conn                  *conn
+	consumerID, requestID uint64
+	confirm               bool
+	cost                  int64
+	entries               []topic.Ack
+	done                  func(error) // It is finish.
+	pool                  *sync.Pool  // Nil if it is too large to keep.
+}
+
+// spareAckRequests holds requests by the power of two of their room, so that none
+// occupies much more than it was charged for. Clients send up to 1,000 ids by default.
+var spareAckRequests [11]sync.Pool
+
+func newAckRequest(ids int) *ackRequest {
+	var pool *sync.Pool
+	if class := bits.Len(uint(max(ids, 1) - 1)); class < len(spareAckRequests) {
+		pool, ids = &spareAckRequests[class], 1<<class
+		if r, ok := pool.Get().(*ackRequest); ok {
+			return r
+		}
+	}
+	r := &ackRequest{entries: make([]topic.Ack, 0, ids), pool: pool}
+	r.done = r.finish
+	return r
+}
+
+// finish is the request's last use.
+func (r *ackRequest) finish(err error) {
+	if r.confirm {
+		r.conn.confirmAck(r.consumerID, r.requestID, err)
+	}
+	r.conn.asking.Release(r.cost)
+	if r.pool != nil {
+		clear(r.entries)
+		r.conn, r.entries = nil, r.entries[:0]
+		r.pool.Put(r)
+	}
 }
 
 func (c *conn) confirmAck(consumerID, requestID uint64, err error) {

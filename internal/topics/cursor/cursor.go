@@ -29,6 +29,7 @@ var ErrTooManyPartialAcks = errors.New("too many batches are partly acknowledged
 type Cursor struct {
 	first        int64
 	acked        roaring64.Bitmap   // Above first.
+	ceiling      int64              // Nothing in acked is this high, which spares new entries a search.
 	partial      map[int64][]uint64 // Unacknowledged messages, by entry. Values are never changed in place.
 	partialWords int
 	redeliveries map[int64]uint32
@@ -49,13 +50,13 @@ func (c *Cursor) First() int64 { return c.first }
 
 // Acked reports whether the whole entry is acknowledged.
 func (c *Cursor) Acked(ordinal int64) bool {
-	return ordinal < c.first || c.acked.Contains(uint64(ordinal))
+	return ordinal < c.first || ordinal < c.ceiling && c.acked.Contains(uint64(ordinal))
 }
 
 // NextUnacked returns the lowest unacknowledged entry at or after from.
 func (c *Cursor) NextUnacked(from int64) int64 {
 	from = max(from, c.first)
-	for c.acked.Contains(uint64(from)) {
+	for from < c.ceiling && c.acked.Contains(uint64(from)) {
 		from++
 	}
 	return from
@@ -111,6 +112,7 @@ func (c *Cursor) Ack(ordinal int64) {
 	case ordinal == c.first:
 		c.AckBelow(ordinal + 1)
 	case ordinal > c.first && c.acked.CheckedAdd(uint64(ordinal)):
+		c.ceiling = max(c.ceiling, ordinal+1)
 		c.forget(ordinal)
 		c.note(ordinal)
 	}
@@ -136,6 +138,7 @@ func (c *Cursor) AckRange(first, end int64) {
 		c.AckBelow(end)
 	case end-first > maxChanged || c.rewritten && end > first:
 		c.acked.AddRange(uint64(first), uint64(end))
+		c.ceiling = max(c.ceiling, end)
 		c.forgetRange(first, end)
 		c.changed, c.rewritten = nil, true
 	default:
@@ -200,8 +203,10 @@ func (c *Cursor) dropPartial(ordinal int64) {
 
 // forget drops what is kept only for an unacknowledged entry.
 func (c *Cursor) forget(ordinal int64) {
-	c.dropPartial(ordinal)
-	delete(c.redeliveries, ordinal)
+	if len(c.partial)+len(c.redeliveries) > 0 {
+		c.dropPartial(ordinal)
+		delete(c.redeliveries, ordinal)
+	}
 }
 
 // forgetRange walks the range or the maps, whichever is smaller.

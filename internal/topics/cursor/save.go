@@ -56,6 +56,9 @@ func (c *Cursor) Changes() (chunks [][]byte, whole bool) {
 	var acked roaring64.Bitmap
 	var partial, redelivered []int64
 	for _, ordinal := range c.changed {
+		if ordinal < c.first {
+			continue // First covers it, as it does most by now.
+		}
 		if c.partial[ordinal] != nil {
 			partial = append(partial, ordinal)
 		} else if c.acked.Contains(uint64(ordinal)) {

@@ -124,8 +124,10 @@ type strategy interface {
 	joined(c *Consumer, now time.Time)
 	// left is called once the consumer is gone from the list.
 	left(c *Consumer, now time.Time)
-	// acked follows a change to one entry in the cursor.
-	acked(ordinal int64)
+	// ackedRun follows the acknowledgement of the entries from first up to end.
+	ackedRun(first, end int64)
+	// ackedPart follows that of some of an entry's messages, which leaves others.
+	ackedPart(ordinal int64)
 	// expired follows the acknowledgement of every entry below end.
 	expired(end int64)
 	// redeliver takes back the listed entries, or all if the list is nil.
@@ -183,7 +185,11 @@ func (d *Dispatcher) Ack(ordinal int64, unacked []uint64) error {
 	} else if err := d.cursor.AckPart(ordinal, unacked); err != nil {
 		return err
 	}
-	d.strategy.acked(ordinal)
+	if d.cursor.Acked(ordinal) {
+		d.strategy.ackedRun(ordinal, ordinal+1)
+	} else {
+		d.strategy.ackedPart(ordinal)
+	}
 	return nil
 }
 
@@ -282,11 +288,11 @@ func (b *base) read(from int64) Need {
 // any positive balance, or a batch larger than a receiver's queue never would.
 func (b *base) deliver(c *Consumer, ordinal int64, e entry.Entry, redeliveries uint32) (messages int) {
 	b.batchSize = max(e.Messages(), 1)
-	messages = b.cursor.UnackedCount(ordinal, b.batchSize)
+	unacked := b.cursor.Unacked(ordinal)
+	if messages = b.batchSize; unacked != nil {
+		messages = b.cursor.UnackedCount(ordinal, messages)
+	}
 	c.permits -= int64(messages)
-	c.Sink.Deliver(Delivery{
-		Ordinal: ordinal, Entry: e, Messages: messages,
-		Unacked: b.cursor.Unacked(ordinal), Redeliveries: redeliveries,
-	})
+	c.Sink.Deliver(Delivery{Ordinal: ordinal, Entry: e, Messages: messages, Unacked: unacked, Redeliveries: redeliveries})
 	return messages
 }

@@ -1,6 +1,9 @@
 package dispatch
 
-import "iter"
+import (
+	"iter"
+	"sync"
+)
 
 // holding is an entry that a consumer has been sent and has not acknowledged.
 type holding struct {
@@ -17,8 +20,10 @@ const pageSize = 16
 type holdings struct {
 	pages map[int64]*page
 	last  *page
-	spare *page
 }
+
+// emptyPages spares a steady flow an allocation for each page, and an idle subscription the memory.
+var emptyPages = sync.Pool{New: func() any { return new(page) }}
 
 type page struct {
 	number int64
@@ -43,9 +48,7 @@ func (h *holdings) get(ordinal int64) (held holding, ok bool) {
 func (h *holdings) set(ordinal int64, held holding) {
 	p := h.find(ordinal)
 	if p == nil {
-		if p, h.spare = h.spare, nil; p == nil {
-			p = &page{}
-		}
+		p = emptyPages.Get().(*page)
 		if h.pages == nil {
 			h.pages = map[int64]*page{}
 		}
@@ -64,7 +67,8 @@ func (h *holdings) remove(ordinal int64) {
 	p.at[ordinal%pageSize] = holding{}
 	if p.used--; p.used == 0 {
 		delete(h.pages, p.number)
-		h.last, h.spare = nil, p
+		h.last = nil
+		emptyPages.Put(p)
 	}
 }
 
@@ -72,7 +76,8 @@ func (h *holdings) remove(ordinal int64) {
 func (h *holdings) all() iter.Seq2[int64, holding] {
 	return func(yield func(int64, holding) bool) {
 		for number, p := range h.pages {
-			for i, held := range p.at {
+			at := p.at // Once emptied, the page may be another dispatcher's.
+			for i, held := range at {
 				if held.consumer != nil && !yield(number*pageSize+int64(i), held) {
 					return
 				}

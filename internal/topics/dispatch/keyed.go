@@ -59,10 +59,16 @@ func (k *keyed) left(c *Consumer, _ time.Time) {
 	k.reroute()
 }
 
+func (k *keyed) ackedRun(first, end int64) {
+	for ordinal := first; ordinal < end; ordinal++ {
+		k.acked(ordinal)
+	}
+}
+
 func (k *keyed) acked(ordinal int64) {
 	if h, ended := k.settle(ordinal); ended {
 		k.letGo(h)
-	} else if s, waits := k.slots[ordinal]; waits && k.cursor.Acked(ordinal) {
+	} else if s, waits := k.slots[ordinal]; waits {
 		delete(k.slots, ordinal)
 		k.setFor(s).Remove(uint64(ordinal))
 	}

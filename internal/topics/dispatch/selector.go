@@ -13,8 +13,8 @@ import (
 // The arithmetic here is Pulsar's, so that a key goes to the same consumer
 // there and here.
 
-// slot is a key's place in the hash space.
-type slot uint16
+// slot is a key's place in the hash space. It needs 16 bits, but maps are faster with keys of 32.
+type slot uint32
 
 const (
 	maxSlot           = 1<<16 - 1
@@ -23,7 +23,7 @@ const (
 
 func hash(key []byte) uint32 { return murmur3.Sum32(key) & 0x7fffffff }
 
-func rangeSlot(key []byte) slot { return slot(hash(key)) }
+func rangeSlot(key []byte) slot { return slot(hash(key) & maxSlot) }
 
 func ringSlot(key []byte) slot { return slot(hash(key)%maxSlot + 1) }
 
@@ -84,8 +84,16 @@ type spans []span
 
 // search returns the first span that ends at or after s, or the length.
 func (ss spans) search(s slot) int {
-	i, _ := slices.BinarySearchFunc(ss, int(s), func(sp span, s int) int { return cmp.Compare(sp.End, s) })
-	return i
+	if len(ss) == 0 {
+		return 0
+	}
+	// Keys are random, so a branch on each comparison would be mispredicted half of the time.
+	below := func(i int) int { return (ss[i].End - int(s)) >> 63 } // All ones, or zero.
+	low := 0
+	for n := len(ss); n > 1; n -= n / 2 {
+		low += n / 2 & below(low+n/2)
+	}
+	return low - below(low)
 }
 
 func (ss spans) slot(key []byte) slot { return rangeSlot(key) }

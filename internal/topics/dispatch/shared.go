@@ -39,9 +39,13 @@ func (s *shared) left(c *Consumer, _ time.Time) {
 	s.takeBack(c, nil, func(ordinal int64, _ holding) { s.replay.Add(uint64(ordinal)) })
 }
 
-func (s *shared) acked(ordinal int64) { s.settle(ordinal) }
+func (s *shared) ackedRun(first, end int64) {
+	for ordinal := first; ordinal < end; ordinal++ {
+		s.settle(ordinal)
+	}
+}
 
-func (s *shared) expired(end int64) { s.settleBelow(end, s.acked) }
+func (s *shared) expired(end int64) { s.settleBelow(end, func(ordinal int64) { s.settle(ordinal) }) }
 
 func (s *shared) redeliver(c *Consumer, ordinals []int64) {
 	s.takeBack(c, ordinals, func(ordinal int64, _ holding) {

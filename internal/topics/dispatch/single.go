@@ -73,7 +73,9 @@ func (s *single) choose() *Consumer {
 	return chosen
 }
 
-func (s *single) acked(int64) {}
+func (s *single) ackedRun(_, _ int64) {}
+
+func (s *single) ackedPart(int64) {}
 
 func (s *single) expired(int64) {}
 

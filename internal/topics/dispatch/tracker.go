@@ -60,24 +60,23 @@ func (t *tracker) settleBelow(end int64, acked func(ordinal int64)) {
 	t.replay.RemoveRange(0, uint64(end))
 }
 
-// settle follows an acknowledgement. If that ended a holding, it returns it.
+// settle follows the acknowledgement of a whole entry. If that ended a holding, it returns it.
 func (t *tracker) settle(ordinal int64) (h holding, ended bool) {
-	h, held := t.held.get(ordinal)
-	if t.cursor.Acked(ordinal) {
-		if held {
-			t.end(ordinal, h)
-		} else {
-			t.replay.Remove(uint64(ordinal))
-		}
-		return h, held
+	if h, ended = t.held.get(ordinal); ended {
+		t.end(ordinal, h)
+	} else {
+		t.replay.Remove(uint64(ordinal))
 	}
-	if held {
+	return h, ended
+}
+
+func (t *tracker) ackedPart(ordinal int64) {
+	if h, held := t.held.get(ordinal); held {
 		left := t.cursor.UnackedCount(ordinal, int(h.messages))
 		t.count(h.consumer, left-int(h.messages))
 		h.messages = int32(left)
 		t.held.set(ordinal, h)
 	}
-	return h, false
 }
 
 func (t *tracker) end(ordinal int64, h holding) {

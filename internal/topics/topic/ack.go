@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"geminga/internal/base/entry"
+	"geminga/internal/topics/dispatch"
 )
 
 // Ack acknowledges an entry or, if Unacked is not nil, the messages of a batch
@@ -17,7 +18,7 @@ type Ack struct {
 
 // Acks is one request from a consumer.
 type Acks struct {
-	Entries []Ack
+	Entries []Ack // The caller may use their memory again once Done is called.
 	// Cumulative acknowledges everything before the one entry as well. Where
 	// that has no meaning it is ignored, as Pulsar ignores it.
 	Cumulative bool
@@ -38,9 +39,7 @@ func (c *Consumer) Ack(acks Acks) {
 		}
 		var err error
 		if !acks.Cumulative {
-			for _, ack := range acks.Entries {
-				err = cmp.Or(err, sub.ack(ack, false))
-			}
+			err = sub.ackEach(acks.Entries)
 		} else if len(acks.Entries) == 1 {
 			err = sub.ack(acks.Entries[0], true)
 		}
@@ -53,6 +52,30 @@ func (c *Consumer) Ack(acks Acks) {
 			acks.Done(err)
 		}
 	})
+}
+
+// ackEach takes whole entries first and together, which is cheaper, and may make room for parts.
+func (s *subscription) ackEach(acks []Ack) (err error) {
+	if s.topic.stream.Volatile() {
+		return nil
+	}
+	whole, parts := dispatch.NewAcks(), false
+	for i := range acks {
+		if acks[i].Unacked != nil {
+			parts = true
+		} else if ordinal, exact := s.topic.find(acks[i].ID, s.compacted); exact {
+			whole.Add(ordinal)
+		} else if err == nil {
+			err = s.ack(acks[i], false)
+		}
+	}
+	s.dispatcher.AckAll(whole)
+	for i := 0; parts && i < len(acks); i++ {
+		if acks[i].Unacked != nil {
+			err = cmp.Or(err, s.ack(acks[i], false))
+		}
+	}
+	return err
 }
 
 // ack ignores an id with no entry, which may have been trimmed. One beyond the
