@@ -1,0 +1,41 @@
+// Package nowait reads and writes plain TCP sockets with calls that cannot block, which
+// cost less than those of package net, and let one goroutine write for many connections.
+package nowait
+
+import (
+	"net"
+	"runtime"
+	"sync/atomic"
+	"syscall"
+
+	"geminga/internal/base/loop"
+)
+
+// MaxCourierBytes is the most that a courier writes to one socket while others wait.
+const MaxCourierBytes = 64 << 10
+
+// Couriers make the small writes of a server's connections, so that the receipts of
+// one sync start one goroutine and not one each. They never wait for a socket: what it
+// does not take at once is left to a goroutine of that connection (P7).
+type Couriers struct {
+	loops []loop.Loop
+	next  atomic.Uint32
+}
+
+// NewCouriers returns one for every two processors. An idle one has no goroutine.
+func NewCouriers() *Couriers {
+	return &Couriers{loops: make([]loop.Loop, (runtime.GOMAXPROCS(0)+1)/2)}
+}
+
+// Assign returns the courier of a new connection.
+func (c *Couriers) Assign() *loop.Loop { return &c.loops[c.next.Add(1)%uint32(len(c.loops))] }
+
+// Descriptor returns nil unless the socket's bytes are those of a file descriptor.
+func Descriptor(socket net.Conn) syscall.RawConn {
+	if plain, ok := socket.(*net.TCPConn); ok {
+		if raw, err := plain.SyscallConn(); err == nil {
+			return raw
+		}
+	}
+	return nil
+}
