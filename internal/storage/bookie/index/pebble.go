@@ -21,14 +21,21 @@ import (
 // would not come upon.
 const damageMarker = "DAMAGED"
 
+const defaultCacheBytes = 16 << 20
+
 // Pebble returns the Opener of the index that is kept on disk.
-func Pebble(logger *slog.Logger) Opener {
+func Pebble(logger *slog.Logger) Opener { return PebbleWithCache(logger, defaultCacheBytes) }
+
+// PebbleWithCache is Pebble with that much memory for its blocks and memtables.
+func PebbleWithCache(logger *slog.Logger, cacheBytes int64) Opener {
 	return func(dir string) (_ Index, err error) {
 		defer recoverFatal(&err)
 		if _, err := os.Stat(filepath.Join(dir, damageMarker)); err == nil {
 			return nil, ErrDamaged
 		}
-		db, err := pebble.Open(dir, pebbleOptions(dir, logger))
+		opts := pebbleOptions(dir, logger)
+		opts.CacheSize = cacheBytes
+		db, err := pebble.Open(dir, opts)
 		if err != nil {
 			return nil, openError(err)
 		}
@@ -45,7 +52,7 @@ func pebbleOptions(dir string, logger *slog.Logger) *pebble.Options {
 		// Left unset, it would be wrapped in a monitor that wakes periodically.
 		FS:                 vfs.Default,
 		FormatMajorVersion: pebble.FormatWALSyncChunks,
-		CacheSize:          16 << 20,
+		CacheSize:          defaultCacheBytes,
 		MemTableSize:       2 << 20,
 		Logger:             pebbleLogger{logger},
 		EventListener: &pebble.EventListener{
