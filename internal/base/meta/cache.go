@@ -2,6 +2,7 @@ package meta
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -214,7 +215,7 @@ func (c *Cache[T]) run(ctx context.Context) {
 func (c *Cache[T]) follow(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	kvs, revision, err := c.backend.List(ctx, c.prefix)
+	kvs, revision, err := c.list(ctx)
 	if err != nil {
 		return err
 	}
@@ -222,7 +223,7 @@ func (c *Cache[T]) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	view := &View[T]{records: make(map[string]cached[T], len(kvs))}
+	view := newView[T](len(kvs))
 	view.apply(c.decodeAll(kvs))
 
 	c.mu.Lock()
@@ -245,6 +246,19 @@ func (c *Cache[T]) follow(ctx context.Context) error {
 	}
 }
 
+// list reads the prefix. One that is too large for the store's timeout goes page by page.
+func (c *Cache[T]) list(ctx context.Context) ([]KV, Revision, error) {
+	kvs, revision, err := c.backend.List(ctx, c.prefix)
+	if errors.Is(err, context.DeadlineExceeded) {
+		kvs = nil
+		revision, err = Scan(ctx, c.backend, c.prefix, 0, func(kv KV) error {
+			kvs = append(kvs, kv)
+			return nil
+		})
+	}
+	return kvs, revision, err
+}
+
 func (c *Cache[T]) apply(update Update) {
 	changes := c.decodeAll(update.Changes)
 	c.mu.Lock()
@@ -260,12 +274,12 @@ func (c *Cache[T]) apply(update Update) {
 	}
 }
 
-func (c *Cache[T]) decodeAll(kvs []KV) []cached[T] {
-	records := make([]cached[T], len(kvs))
+func (c *Cache[T]) decodeAll(kvs []KV) []change[T] {
+	records := make([]change[T], len(kvs))
 	for i, kv := range kvs {
-		records[i].Key, records[i].Revision = kv.Key, kv.Revision
+		records[i].key, records[i].revision = kv.Key, kv.Revision
 		if kv.Exists() {
-			records[i].Value, records[i].err = c.decode(kv)
+			records[i].value, records[i].err = c.decode(kv)
 		}
 	}
 	return records

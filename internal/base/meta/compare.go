@@ -71,7 +71,7 @@ func (c *Cache[T]) revisions() (map[string]Revision, Revision) {
 	defer c.mu.RUnlock()
 	revisions := make(map[string]Revision, len(c.view.records))
 	for key, record := range c.view.records {
-		revisions[key] = record.Revision
+		revisions[key] = record.revision
 	}
 	return revisions, c.revision
 }

@@ -1,8 +1,10 @@
 package meta
 
 import (
-	"slices"
+	"iter"
 	"strings"
+
+	"github.com/RaduBerinde/btreemap"
 )
 
 // Record is a decoded KV.
@@ -16,17 +18,28 @@ type Record[T any] struct {
 func (r Record[T]) Exists() bool { return r.Revision != 0 }
 
 type cached[T any] struct {
-	Record[T]
-	err error // From decoding.
+	value    T
+	revision Revision // Zero if the key does not exist.
+	err      error    // From decoding.
+}
+
+type change[T any] struct {
+	key string
+	cached[T]
 }
 
 // View is a cache's content at one revision.
 type View[T any] struct {
-	keys    []string // The keys of records, sorted.
+	keys    *btreemap.BTreeMap[string, struct{}] // Those of records.
 	records map[string]cached[T]
 	mark    Mark
 	// recent holds the keys of the last changes, each at its number modulo the size.
 	recent [1024]string
+}
+
+func newView[T any](size int) *View[T] {
+	const degree = 32
+	return &View[T]{keys: btreemap.New[string, struct{}](degree, strings.Compare), records: make(map[string]cached[T], size)}
 }
 
 // Mark is a point in the life of a cache.
@@ -38,39 +51,48 @@ func (v *View[T]) Mark() Mark { return v.mark }
 // ChangedSince reports whether a key with the prefix may have changed since a
 // mark. Its cost depends on the changes, and not on the keys that there are.
 func (v *View[T]) ChangedSince(since Mark, prefix string) bool {
-	kept := uint64(len(v.recent))
-	if since.load != v.mark.load || v.mark.changes-since.changes > kept {
-		return true
-	}
-	for i := since.changes; i < v.mark.changes; i++ {
-		if strings.HasPrefix(v.recent[i%kept], prefix) {
+	keys, known := v.Changes(since)
+	for key := range keys {
+		if strings.HasPrefix(key, prefix) {
 			return true
 		}
 	}
-	return false
+	return !known
+}
+
+// Changes returns the keys that have changed since a mark, perhaps more than once each.
+// If it no longer knows them all, it returns none, and any key may have.
+func (v *View[T]) Changes(since Mark) (keys iter.Seq[string], known bool) {
+	kept := uint64(len(v.recent))
+	known = since.load == v.mark.load && v.mark.changes-since.changes <= kept
+	return func(yield func(string) bool) {
+		for i := since.changes; known && i < v.mark.changes; i++ {
+			if !yield(v.recent[i%kept]) {
+				return
+			}
+		}
+	}, known
 }
 
 // Get returns one record. An absent key is not an error; an unreadable one is.
 func (v *View[T]) Get(key string) (Record[T], error) {
 	r := v.records[key]
-	r.Key = key
-	return r.Record, r.err
+	return Record[T]{Key: key, Value: r.value, Revision: r.revision}, r.err
 }
 
 // List returns the records whose keys have the prefix, sorted. It fails if one
 // is unreadable, rather than leave it out.
 func (v *View[T]) List(prefix string) ([]Record[T], error) {
 	var records []Record[T]
-	start, _ := slices.BinarySearch(v.keys, prefix)
-	for _, key := range v.keys[start:] {
+	for key := range v.keys.Ascend(btreemap.GE(prefix), btreemap.Max[string]()) {
 		if !strings.HasPrefix(key, prefix) {
 			break
 		}
-		r := v.records[key]
-		if r.err != nil {
-			return nil, r.err
+		r, err := v.Get(key)
+		if err != nil {
+			return nil, err
 		}
-		records = append(records, r.Record)
+		records = append(records, r)
 	}
 	return records, nil
 }
@@ -78,27 +100,27 @@ func (v *View[T]) List(prefix string) ([]Record[T], error) {
 // Before returns the last record that has the prefix and sorts before a key. It
 // does not exist if there is none.
 func (v *View[T]) Before(prefix, key string) (Record[T], error) {
-	i, _ := slices.BinarySearch(v.keys, key)
-	if i == 0 || !strings.HasPrefix(v.keys[i-1], prefix) {
+	last, found := "", false
+	v.keys.DescendFunc(btreemap.LT(key), btreemap.Min[string](), func(key string, _ struct{}) bool {
+		last, found = key, strings.HasPrefix(key, prefix)
+		return false
+	})
+	if !found {
 		return Record[T]{}, nil
 	}
-	return v.Get(v.keys[i-1])
+	return v.Get(last)
 }
 
-func (v *View[T]) apply(changes []cached[T]) {
-	for _, r := range changes {
-		v.recent[v.mark.changes%uint64(len(v.recent))] = r.Key
+func (v *View[T]) apply(changes []change[T]) {
+	for _, c := range changes {
+		v.recent[v.mark.changes%uint64(len(v.recent))] = c.key
 		v.mark.changes++
-		i, found := slices.BinarySearch(v.keys, r.Key)
-		switch {
-		case r.Exists():
-			if !found {
-				v.keys = slices.Insert(v.keys, i, r.Key)
-			}
-			v.records[r.Key] = r
-		case found:
-			v.keys = slices.Delete(v.keys, i, i+1)
-			delete(v.records, r.Key)
+		if c.revision != 0 {
+			v.keys.ReplaceOrInsert(c.key, struct{}{})
+			v.records[c.key] = c.cached
+		} else {
+			v.keys.Delete(c.key)
+			delete(v.records, c.key)
 		}
 	}
 }

@@ -34,6 +34,10 @@ const (
 // new leader. One that went to the former leader is never answered.
 const electionGrace = 500 * time.Millisecond
 
+// growingPageBytes is where the pages of a listing stop doubling. etcd counts all the keys
+// that remain for each page, so small ones make the cost grow with the square of the keys.
+const growingPageBytes = 4 << 20
+
 // Options configures a Store. A zero field takes its default.
 type Options struct {
 	// Prefix separates this cluster's keys from all others. It is made to end
@@ -41,7 +45,7 @@ type Options struct {
 	Prefix string
 	// Timeout bounds each call.
 	Timeout time.Duration
-	// PageSize is how many keys List asks for at a time.
+	// PageSize is how many keys List asks for at first.
 	PageSize int
 }
 
@@ -113,17 +117,20 @@ func (s *Store) List(ctx context.Context, prefix string) ([]meta.KV, meta.Revisi
 		from := s.opts.Prefix + prefix
 		end := clientv3.GetPrefixRangeEnd(from)
 		var revision int64 // Zero asks for the current one, which later pages repeat.
-		for {
-			page, err := s.client.Get(ctx, from,
-				clientv3.WithRange(end), clientv3.WithRev(revision), clientv3.WithLimit(int64(s.opts.PageSize)))
+		for limit := int64(s.opts.PageSize); ; {
+			page, err := s.client.Get(ctx, from, clientv3.WithRange(end), clientv3.WithRev(revision), clientv3.WithLimit(limit))
 			if err != nil {
 				return 0, err
 			}
 			if revision == 0 {
 				revision = page.Header.Revision
 			}
+			size := 0
 			for _, kv := range page.Kvs {
-				kvs = append(kvs, s.toKV(kv))
+				kvs, size = append(kvs, s.toKV(kv)), size+len(kv.Key)+len(kv.Value)
+			}
+			if size < growingPageBytes {
+				limit *= 2
 			}
 			if !page.More {
 				return revision, nil
