@@ -61,14 +61,19 @@ func (d *Directory) Find(ns catalog.Namespace, hash uint32) (Ownership, bool, er
 	if err != nil {
 		return Ownership{}, false, err
 	}
+	o = d.withHearsay(o, ns.ID, hash)
+	return o, o.Epoch != 0, nil
+}
+
+func (d *Directory) withHearsay(o Ownership, namespace catalog.ID, hash uint32) Ownership {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for r, h := range d.hearsay[ns.ID] {
+	for r, h := range d.hearsay[namespace] {
 		if r.Contains(hash) && h.Epoch > o.Epoch {
 			o = h.Ownership
 		}
 	}
-	return o, o.Epoch != 0, nil
+	return o
 }
 
 // Owner returns an ownership's broker.

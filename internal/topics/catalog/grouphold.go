@@ -14,7 +14,7 @@ import (
 // groupHoldKey says that consumer groups may have offsets on a topic. It has no
 // content: whoever would remove data asks their coordinators where they are, and makes
 // the removal conditional on the key's revision. Writing it again voids those answers.
-func groupHoldKey(topic ID) string { return rootPrefix + "group-holds/" + topic.String() }
+func groupHoldKey(topic ID) string { return groupHoldPrefix + topic.String() }
 
 // GroupHold is the hold of consumer groups on a topic, at one moment.
 type GroupHold struct {

@@ -15,6 +15,7 @@ const (
 	deletionPrefix  = rootPrefix + "deletions/"
 	policyPrefix    = rootPrefix + "policies/"
 	grantPrefix     = rootPrefix + "grants/"
+	groupHoldPrefix = rootPrefix + "group-holds/"
 
 	importKey    = rootPrefix + "import"
 	hiddenPrefix = rootPrefix + "hidden/"

@@ -58,6 +58,9 @@ func (s Scope) policyKeys() []string {
 // Covers reports whether the scope's own policies apply to a topic.
 func (s Scope) Covers(t Topic) bool { return s.id() == t.ID || s.id() == t.NamespaceID }
 
+// Topic returns the scope's id, and reports whether that is a topic's.
+func (s Scope) Topic() (ID, bool) { return s.id(), len(s.layers) > 1 }
+
 func (s Scope) id() ID { return s.layers[len(s.layers)-1] }
 
 // Layers are the overrides that apply to a scope, ending with its own: the
