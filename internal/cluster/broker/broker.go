@@ -127,6 +127,9 @@ type Broker struct {
 	firstUses   singleflight.Group // By bundle.
 	splits      atomic.Int64
 	rounds      atomic.Int64 // Of tendDormant.
+	loadsEnded  atomic.Int64
+	groupLogs   topic.Counters // What shared.Counters leaves out.
+	policySets  policySets
 
 	ctx     context.Context // Ends with Close.
 	cancel  context.CancelFunc
@@ -142,11 +145,12 @@ type Broker struct {
 	// handingOver has a token during a hand-over, so that two do not double the pace.
 	handingOver chan struct{}
 
-	mu       sync.Mutex
-	closed   bool
-	topics   map[catalog.ID]map[int]*slot // By partition.
-	deleting map[catalog.ID]chan struct{} // Closed when the attempt ends.
-	dormant  map[partitionID]*dormancy
+	mu         sync.Mutex
+	closed     bool
+	topics     map[catalog.ID]map[int]*slot // By partition.
+	namespaces map[catalog.ID]int           // How many of those slots each has, if any.
+	deleting   map[catalog.ID]chan struct{} // Closed when the attempt ends.
+	dormant    map[partitionID]*dormancy
 }
 
 // maxConcurrentLoads bounds the memory and metadata traffic of a restart.
@@ -173,6 +177,7 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 		loads: make(chan struct{}, maxConcurrentLoads), purge: make(chan struct{}, 1), full: make(chan struct{}, 1),
 		handingOver: make(chan struct{}, 1), topics: map[catalog.ID]map[int]*slot{}, deleting: map[catalog.ID]chan struct{}{},
 		dormant: map[partitionID]*dormancy{}, retimed: make(chan struct{}, 1), questions: make(chan struct{}, maxQuestions),
+		namespaces: map[catalog.ID]int{},
 	}
 	b.isolation = isolation.Open(opts.Store, opts.Logger)
 	if err := errors.Join(b.directory.Barrier(ctx), opts.Catalog.Barrier(ctx), b.isolation.Barrier(ctx)); err != nil {

@@ -288,7 +288,7 @@ func TestStaleThresholdStartsNoCompaction(t *testing.T) {
 		r.producer().put("aa")
 		stale := r.policies
 		stale.CompactionThreshold = 1
-		r.topic().SetPolicies(stale)
+		r.topic().SetPolicies(new(stale))
 		time.Sleep(10 * time.Minute)
 		if status := r.compactionStatus(); status.Ran {
 			t.Fatalf("the compaction gave %+v", status)

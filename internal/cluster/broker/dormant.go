@@ -57,7 +57,7 @@ type dormancy struct {
 
 // setback spaces the attempts at a partition that stays due whatever is done.
 type setback struct {
-	under    policy.Policies
+	under    *policy.Policies
 	attempts int
 	until    time.Time
 }
@@ -66,8 +66,15 @@ type setback struct {
 type charge struct {
 	catalog.Resolved
 	epoch    int32
-	policies policy.Policies
+	policies *policy.Policies
 	// groupsAt is the lowest offset that consumer groups are thought to need.
+	groupsAt int64
+}
+
+// errand is a charge that awaits its turn. It is small, as a round may have a million.
+type errand struct {
+	partitionID
+	epoch    int32
 	groupsAt int64
 }
 
@@ -88,22 +95,26 @@ func (b *Broker) tendDormant() {
 }
 
 func (b *Broker) tendRound(ctx context.Context) {
-	var pending []charge
+	var pending []errand
 	deleting := false
 	floors := b.tendHolds(ctx)
 	round := b.rounds.Add(1)
-	for c := range b.charges() {
+	for c := range b.charges(anyPolicies) {
 		c.groupsAt = floors.of(c.Resolved)
 		deleting = deleting || c.policies.Inactivity.Delete
 		if b.noteDormant(c, round) {
-			pending = append(pending, c)
+			pending = append(pending, errand{idOf(c.Resolved), c.epoch, c.groupsAt})
 		}
 	}
 	b.forgetUnseen(round)
 
 	var visits errgroup.Group
 	visits.SetLimit(maxVisits)
-	for _, c := range pending {
+	for _, e := range pending {
+		c, readable := b.chargeOf(e)
+		if !readable {
+			continue
+		}
 		if err := b.tend(ctx, c, &visits); errors.Is(err, meta.ErrUnavailable) || ctx.Err() != nil {
 			deleting = false
 			break
@@ -116,20 +127,20 @@ func (b *Broker) tendRound(ctx context.Context) {
 }
 
 // charges yields the partitions of this broker's bundles and, while it leads, of
-// those with no owner. It passes over whatever cannot be read (P4).
-func (b *Broker) charges() iter.Seq[charge] {
+// those with no owner, if their policies are chosen. It passes over whatever cannot be read (P4).
+func (b *Broker) charges(chosen func(*policy.Policies) bool) iter.Seq[charge] {
 	return func(yield func(charge) bool) {
 		namespaces, _ := b.opts.Catalog.CachedNamespaces()
-		leading := b.candidate.Leading()
+		leading, owners := b.candidate.Leading(), b.directory.NewFinder()
 		for _, ns := range namespaces {
 			topics, _ := b.opts.Catalog.CachedTopics(ns.Name)
 			for _, t := range topics {
-				p, err := b.cachedPolicies(t)
-				if err != nil || t.NamespaceID != ns.ID {
+				p, err := b.sharedPolicies(t)
+				if err != nil || t.NamespaceID != ns.ID || !chosen(p) {
 					continue
 				}
 				for _, index := range t.Indexes() {
-					o, owned, err := b.directory.Find(ns, bundle.Hash(t.Name.Partition(index)))
+					o, owned, err := owners.Find(ns, bundle.Hash(t.Name.Partition(index)))
 					ours := err == nil && (o.Broker == b.opts.Name || !owned && leading)
 					if ours && !yield(charge{Resolved: catalog.Resolved{Namespace: ns, Topic: t, Partition: index}, epoch: o.Epoch, policies: p}) {
 						return
@@ -138,6 +149,25 @@ func (b *Broker) charges() iter.Seq[charge] {
 			}
 		}
 	}
+}
+
+func anyPolicies(*policy.Policies) bool { return true }
+
+// chargeOf reads an errand's topic again, and reports whether it could.
+func (b *Broker) chargeOf(e errand) (charge, bool) {
+	t, err := b.opts.Catalog.CachedTopic(e.topic)
+	if err != nil {
+		return charge{}, false
+	}
+	ns, nsErr := b.opts.Catalog.CachedNamespace(t.Name.Namespace)
+	p, err := b.sharedPolicies(t)
+	c := charge{Resolved: catalog.Resolved{Namespace: ns, Topic: t, Partition: e.index}, epoch: e.epoch, policies: p, groupsAt: e.groupsAt}
+	return c, nsErr == nil && err == nil && t.NamespaceID == ns.ID
+}
+
+func (b *Broker) sharedPolicies(t catalog.Topic) (*policy.Policies, error) {
+	p, err := b.cachedPolicies(t)
+	return b.policySets.share(p), err
 }
 
 func (b *Broker) cachedPolicies(t catalog.Topic) (policy.Policies, error) {
@@ -163,13 +193,13 @@ func (b *Broker) noteDormant(c charge, round int64) bool {
 		b.dormant[idOf(c.Resolved)] = &dormancy{epoch: c.epoch, since: time.Now(), unacked: topic.Unknown, lastSeen: round}
 		return false
 	}
-	if d.lastSeen = round; d.setback != nil && d.setback.under != c.policies {
+	if d.lastSeen = round; d.setback != nil && *d.setback.under != *c.policies {
 		d.setback = nil
 	}
 	if time.Since(d.since) < b.opts.MaintenanceInterval/2 || d.setback != nil && time.Now().Before(d.setback.until) {
 		return false
 	}
-	return topic.Perishable(c.policies) && (d.outlook == nil || b.due(c, *d))
+	return topic.Perishable(*c.policies) && (d.outlook == nil || b.due(c, *d))
 }
 
 func (b *Broker) forgetUnseen(round int64) {
@@ -182,9 +212,9 @@ func (b *Broker) forgetUnseen(round int64) {
 func (b *Broker) due(c charge, d dormancy) bool {
 	outlook := d.outlook.Given(c.groupsAt)
 	if c.epoch == 0 { // Only an owner can count the time without clients.
-		return c.policies.Inactivity.Delete || outlook.Due(c.policies, b.wall(), math.MaxInt64)
+		return c.policies.Inactivity.Delete || outlook.Due(*c.policies, b.wall(), math.MaxInt64)
 	}
-	return outlook.Due(c.policies, b.wall(), time.Since(d.since))
+	return outlook.Due(*c.policies, b.wall(), time.Since(d.since))
 }
 
 func (b *Broker) wall() int64 { return partition.Wall(time.Now(), b.opts.ClockError) }

@@ -194,7 +194,7 @@ func TestNothingExpiresUnderAPolicyThatIsNotConfirmed(t *testing.T) {
 			namespace, _ := r.scopes()
 			r.must(r.SetPolicy(r.t.Context(), namespace, policy.MessageTTL, off))
 			r.must(r.SetPolicy(r.t.Context(), namespace, policy.SubscriptionExpiry, off))
-			r.topic().SetPolicies(r.policies)
+			r.topic().SetPolicies(new(r.policies))
 		},
 	}
 	for what, setDoubt := range doubts {
@@ -243,7 +243,7 @@ func TestRetentionRaisedDuringATrimLosesNothing(t *testing.T) {
 		c := r.subscribe("s")
 		sent := r.producer().publish(35)
 		r.setRetention(-1, -1)
-		r.topic().SetPolicies(r.policies) // As if the news had yet to reach it.
+		r.topic().SetPolicies(new(r.policies)) // As if the news had yet to reach it.
 		r.must(<-c.ack(true, sent...))
 		time.Sleep(aCheck)
 		r.expectRetained(sent)

@@ -132,10 +132,7 @@ func (f groupFloors) of(found catalog.Resolved) int64 {
 // holds that they have left. The owner of a topic's first partition does that.
 func (b *Broker) tendHolds(ctx context.Context) groupFloors {
 	held := map[catalog.ID]map[catalog.ID]catalog.Resolved{} // The lowest partition of each topic, by namespace.
-	for c := range b.charges() {
-		if c.policies.GroupHold == 0 {
-			continue
-		}
+	for c := range b.charges(func(p *policy.Policies) bool { return p.GroupHold != 0 }) {
 		if held[c.Namespace.ID] == nil {
 			held[c.Namespace.ID] = map[catalog.ID]catalog.Resolved{}
 		}

@@ -3,9 +3,11 @@ package broker
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
+	"geminga/internal/base/meta"
 	"geminga/internal/cluster/directory"
 	"geminga/internal/cluster/peer"
 	"geminga/internal/topics/catalog"
@@ -34,14 +36,19 @@ const (
 
 // followOwnership lets go of the partitions whose bundles have moved.
 func (b *Broker) followOwnership() {
-	for {
+	var mark meta.Mark
+	for heard := false; ; {
 		changed := b.directory.Changed()
 		b.directory.ForgetHearsay()
-		b.handOver(b.ctx, b.slots(anySlot))
+		if moved, all := b.directory.MovedSince(&mark); all || heard || b.hasSlotsIn(slices.Values(moved)) {
+			b.handOver(b.ctx, b.slots(anySlot))
+		}
 		b.released.keepOnly(b.stillOwns)
 		select {
 		case <-changed:
+			heard = false
 		case <-b.directory.Heard():
+			heard = true
 		case <-b.ctx.Done():
 			return
 		}
@@ -51,9 +58,9 @@ func (b *Broker) followOwnership() {
 // outdated reports whether a slot's claim dates from an ownership that has ended.
 // Even if the bundle is ours again, another broker may have had the partition. An
 // earlier epoch counts too, since the store may have been restored.
-func (b *Broker) outdated(s *slot) bool {
+func (b *Broker) outdated(s *slot, owners *directory.Finder) bool {
 	epoch := s.epoch.Load()
-	o, _, err := b.directory.Find(s.Namespace, s.hash)
+	o, _, err := owners.Find(s.Namespace, s.hash)
 	return err == nil && epoch != 0 && (o.Epoch != epoch || o.Broker != b.opts.Name)
 }
 
@@ -93,9 +100,12 @@ func (b *Broker) handOver(ctx context.Context, slots []*slot) {
 // abortOutdated returns the slots that are outdated, and ends their loads, which
 // may wait long for the store or the bookies.
 func (b *Broker) abortOutdated(slots []*slot) (moved []*slot) {
+	owners := b.directory.NewFinder()
 	for _, s := range slots {
-		if b.outdated(s) {
-			s.abort(partition.ErrLost)
+		if b.outdated(s, owners) {
+			if abort := s.abort.Load(); abort != nil {
+				(*abort)(partition.ErrLost)
+			}
 			moved = append(moved, s)
 		}
 	}

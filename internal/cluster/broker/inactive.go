@@ -41,7 +41,7 @@ var errActive = errors.New("a partition is not known to be inactive")
 func (b *Broker) deleteInactive(ctx context.Context) {
 	attempts, ctx := errgroup.WithContext(ctx)
 	attempts.SetLimit(maxVisits)
-	for c := range b.charges() {
+	for c := range b.charges(func(p *policy.Policies) bool { return p.Inactivity.Delete }) {
 		if ctx.Err() != nil {
 			break
 		}
@@ -154,7 +154,7 @@ func (b *Broker) answerInactive(ctx context.Context, req peer.InactiveRequest) (
 	if err != nil {
 		return false, err
 	}
-	p, err := b.cachedPolicies(t)
+	p, err := b.sharedPolicies(t)
 	if err != nil {
 		return false, err
 	}
@@ -193,10 +193,10 @@ func (b *Broker) seemsInactive(c charge) bool {
 		return false
 	}
 	if s, knows := b.clientsSlot(c); s != nil {
-		return knows && s.topic.Inactive(c.policies)
+		return knows && s.topic.Inactive(*c.policies)
 	}
 	_, d := b.dormancyOf(c)
-	return d.outlook != nil && time.Since(d.since) >= c.policies.Inactivity.After && d.outlook.Disposable(c.policies, b.wall())
+	return d.outlook != nil && time.Since(d.since) >= c.policies.Inactivity.After && d.outlook.Disposable(*c.policies, b.wall())
 }
 
 // vouchInactive returns nil if the partition is inactive, and nobody can use it
@@ -221,7 +221,7 @@ func (b *Broker) vouchInactive(ctx context.Context, c charge, o directory.Owners
 	b.mu.Lock()
 	d.outlook = &outlook
 	b.mu.Unlock()
-	if !outlook.Disposable(c.policies, b.wall()) {
+	if !outlook.Disposable(*c.policies, b.wall()) {
 		return errActive
 	}
 	return b.groupsCaughtUp(ctx, c)
@@ -231,7 +231,7 @@ func (b *Broker) vouchInactive(ctx context.Context, c charge, o directory.Owners
 func (b *Broker) closeIfInactive(c charge, s *slot) bool {
 	ctx, cancel := context.WithTimeout(b.ctx, closeTimeout)
 	defer cancel()
-	rest, closed := s.topic.CloseIfInactive(ctx, c.policies)
+	rest, closed := s.topic.CloseIfInactive(ctx, *c.policies)
 	if closed {
 		b.mu.Lock()
 		defer b.mu.Unlock()

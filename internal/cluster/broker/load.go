@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
@@ -26,15 +28,16 @@ type slot struct {
 	hash uint32
 	// epoch is that of the ownership under which it is claimed, or 0 before that.
 	epoch  atomic.Int32
-	rates  atomic.Pointer[rates]
+	rates  atomic.Pointer[rates] // Nil until it has had traffic.
+	began  time.Time
 	loaded chan struct{} // Closed once topic or err is set.
-	// abort ends the load, if it is still under way.
-	abort context.CancelCauseFunc
+	// abort ends the load. It is nil once that is over.
+	abort atomic.Pointer[context.CancelCauseFunc]
 	topic *topic.Topic
 	err   error
 
 	// Broker.mu guards the rest.
-	policies policy.Policies // The last that the topic was sent.
+	policies *policy.Policies // The last that the topic was sent, or nil.
 	// wantedAt is when a request first asked for it. It is zero during a visit.
 	wantedAt time.Time
 	leaving  bool // Its visit is over.
@@ -125,15 +128,18 @@ func (b *Broker) slotOf(found catalog.Resolved) *slot {
 func (b *Broker) startLoad(found catalog.Resolved) *slot {
 	id, full := found.Topic.ID, found.Topic.Name.Partition(found.Partition)
 	ctx, abort := context.WithCancelCause(b.ctx)
-	s := &slot{Resolved: found, hash: bundle.Hash(full), loaded: make(chan struct{}), abort: abort}
-	s.rates.Store(&rates{at: time.Now()})
+	s := &slot{Resolved: found, hash: bundle.Hash(full), began: time.Now(), loaded: make(chan struct{})}
+	s.abort.Store(&abort)
 	if b.topics[id] == nil {
 		b.topics[id] = map[int]*slot{}
 	}
+	b.removeSlot(id, found.Partition)
 	b.topics[id][found.Partition] = s
+	b.namespaces[found.Namespace.ID]++
 	// A load outlives the request that began it, so that even one that takes
 	// longer than any client waits gets to its end.
 	b.workers.Go(func() {
+		defer s.abort.Store(nil)
 		defer abort(nil)
 		s.topic, s.err = b.load(ctx, s)
 		if cause := context.Cause(ctx); s.err != nil && errors.Is(cause, partition.ErrLost) {
@@ -149,6 +155,7 @@ func (b *Broker) startLoad(found catalog.Resolved) *slot {
 			b.sendPolicies(s)
 		}
 		close(s.loaded)
+		b.loadsEnded.Add(1)
 	})
 	return s
 }
@@ -189,18 +196,20 @@ func (b *Broker) load(ctx context.Context, s *slot) (*topic.Topic, error) {
 	if err != nil {
 		return nil, err
 	}
-	host := partition.NewHost(claim, b.opts.Ledgers, policies, b.opts.Logger.With("topic", full.String()))
-	host.Name, host.ClockError = full.String(), b.opts.ClockError
+	label := full.String()
+	host := partition.NewHost(claim, b.opts.Ledgers, b.policySets.share(policies), slog.New(topicLog{b.opts.Logger.Handler(), label}))
+	host.Name, host.ClockError = label, b.opts.ClockError
+	// These two go through the slot, or the partition would keep a copy of what that holds.
 	host.CurrentPolicies = func(ctx context.Context) (policy.Policies, []meta.Cond, error) {
-		return b.currentPolicies(ctx, found.Topic)
+		return b.currentPolicies(ctx, s.Topic)
 	}
 	host.GroupsFloor = func(ctx context.Context) (int64, error) {
-		promise, err := b.promise(ctx, found)
+		promise, err := b.promise(ctx, s.Resolved)
 		return promise.Floor, err
 	}
 	shared := b.shared
 	if s.internal() { // Groups must be able to commit their way out of a full disk, and are nobody's traffic.
-		host.Essential, shared.Counters, shared.Quotas = true, &topic.Counters{}, &topic.Quotas{}
+		host.Essential, shared.Counters, shared.Quotas = true, &b.groupLogs, &topic.Quotas{}
 	}
 	return topic.Load(ctx, full, host, records, shared)
 }
@@ -254,7 +263,7 @@ func (b *Broker) slotsOf(id catalog.ID, chosen func(*slot) bool) []*slot {
 func (b *Broker) appendSlots(slots []*slot, id catalog.ID, chosen func(*slot) bool) []*slot {
 	for index, s := range b.topics[id] {
 		if s.vacant() {
-			delete(b.topics[id], index)
+			b.removeSlot(id, index)
 		} else if chosen(s) {
 			slots = append(slots, s)
 		}
@@ -263,6 +272,28 @@ func (b *Broker) appendSlots(slots []*slot, id catalog.ID, chosen func(*slot) bo
 		delete(b.topics, id)
 	}
 	return slots
+}
+
+// removeSlot needs mu.
+func (b *Broker) removeSlot(id catalog.ID, index int) {
+	if s := b.topics[id][index]; s != nil {
+		delete(b.topics[id], index)
+		if b.namespaces[s.Namespace.ID]--; b.namespaces[s.Namespace.ID] == 0 {
+			delete(b.namespaces, s.Namespace.ID)
+		}
+	}
+}
+
+// hasSlotsIn reports whether any of some namespaces may have a slot in use.
+func (b *Broker) hasSlotsIn(namespaces iter.Seq[catalog.ID]) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for id := range namespaces {
+		if b.namespaces[id] > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 func anySlot(*slot) bool { return true }

@@ -87,7 +87,7 @@ func (o offloading) Leading() bool { return o.b.candidate.Leading() }
 // Charges leaves out the group logs, which a coordinator reads whole before it answers (P6).
 func (o offloading) Charges() iter.Seq[offload.Charge] {
 	return func(yield func(offload.Charge) bool) {
-		for c := range o.b.charges() {
+		for c := range o.b.charges(anyPolicies) {
 			if c.Topic.Name.Domain == name.Persistent && !o.b.cutOff() && !yield(o.describe(c.Resolved, c.policies.Offload)) {
 				return
 			}

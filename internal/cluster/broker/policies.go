@@ -4,18 +4,44 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"sync"
 	"time"
 
 	"geminga/internal/base/formats"
+	"geminga/internal/base/meta"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/policy"
 	"geminga/internal/topics/topic"
 )
 
-// policyPassPause bounds the share of time spent on visiting every loaded topic
+// policyPassPause bounds the share of time spent on visiting loaded topics
 // while the catalog keeps changing.
 const policyPassPause = 100 * time.Millisecond
+
+// policySets lets partitions with the same policies share one copy, of about 1 KiB.
+type policySets struct {
+	mu     sync.Mutex
+	copies map[policy.Policies]*policy.Policies
+}
+
+// maxPolicySets are remembered. Then all are forgotten, which costs only some sharing.
+const maxPolicySets = 256
+
+func (s *policySets) share(p policy.Policies) *policy.Policies {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	shared := s.copies[p]
+	if shared == nil {
+		if s.copies == nil || len(s.copies) == maxPolicySets {
+			s.copies = map[policy.Policies]*policy.Policies{}
+		}
+		shared = new(p)
+		s.copies[p] = shared
+	}
+	return shared
+}
 
 // Policies returns what is in force under layers of overrides.
 func (b *Broker) Policies(layers catalog.Layers) policy.Policies {
@@ -67,7 +93,12 @@ func (b *Broker) enforce(ctx context.Context, scope catalog.Scope) error {
 		return err
 	}
 	// A slot that is still loading reads the cache again before it serves.
-	slots := b.slots(func(s *slot) bool { return s.hasTopic() && scope.Covers(s.Topic) })
+	var slots []*slot
+	if id, isTopic := scope.Topic(); isTopic {
+		slots = b.slotsOf(id, (*slot).hasTopic)
+	} else {
+		slots = b.slots(func(s *slot) bool { return s.hasTopic() && scope.Covers(s.Topic) })
+	}
 	b.updatePolicies(slots)
 	for _, s := range slots {
 		if err := s.topic.AwaitPolicies(ctx); err != nil {
@@ -79,9 +110,13 @@ func (b *Broker) enforce(ctx context.Context, scope catalog.Scope) error {
 
 // followPolicies passes on the changes that other brokers make, and what a higher format level allows.
 func (b *Broker) followPolicies() {
-	for {
-		changed, raised := b.opts.Catalog.Changed(), b.opts.Formats.Raised()
-		b.updatePolicies(b.slots((*slot).hasTopic))
+	var mark meta.Mark
+	for raised := b.opts.Formats.Raised(); ; {
+		// The next channel is taken first, so that a raise closes one of the two.
+		changed, next := b.opts.Catalog.Changed(), b.opts.Formats.Raised()
+		changes := b.opts.Catalog.TopicChangesSince(&mark)
+		changes.All, raised = changes.All || isClosed(raised), next
+		b.updatePolicies(b.slotsTouchedBy(changes))
 		select {
 		case <-time.After(policyPassPause):
 		case <-b.ctx.Done():
@@ -95,6 +130,18 @@ func (b *Broker) followPolicies() {
 			return
 		}
 	}
+}
+
+func (b *Broker) slotsTouchedBy(changes catalog.TopicChanges) (slots []*slot) {
+	if changes.All || b.hasSlotsIn(maps.Keys(changes.Namespaces)) {
+		return b.slots(func(s *slot) bool {
+			return s.hasTopic() && (changes.All || changes.Namespaces[s.Topic.NamespaceID] || changes.Topics[s.Topic.ID])
+		})
+	}
+	for id := range changes.Topics {
+		slots = append(slots, b.slotsOf(id, (*slot).hasTopic)...)
+	}
+	return slots
 }
 
 func (b *Broker) updatePolicies(slots []*slot) {
@@ -118,8 +165,8 @@ func (b *Broker) sendPolicies(s *slot) {
 		s.topic.Abandon(fmt.Errorf("%w: it is deleted", topic.ErrClosed))
 	case err != nil:
 		s.topic.Abandon(fmt.Errorf("read its policies: %w", err))
-	case policies != s.policies:
-		s.policies = policies
-		s.topic.SetPolicies(policies)
+	case s.policies == nil || policies != *s.policies:
+		s.policies = b.policySets.share(policies)
+		s.topic.SetPolicies(s.policies)
 	}
 }

@@ -28,7 +28,7 @@ func (b *Broker) checkBacklogs() {
 		select {
 		case last = <-due:
 			for _, s := range b.slots(func(s *slot) bool {
-				return s.hasTopic() && (s.policies.Backlog.Bytes > 0 || s.policies.Backlog.Age > 0)
+				return s.hasTopic() && s.policies != nil && (s.policies.Backlog.Bytes > 0 || s.policies.Backlog.Age > 0)
 			}) {
 				s.topic.CheckBacklog()
 			}

@@ -171,8 +171,9 @@ func (b *Broker) Workload() (Workload, error) {
 	if report := b.report.Load(); report != nil {
 		w.Usage = report.Usage
 	}
+	owners := b.directory.NewFinder()
 	for _, s := range b.slots((*slot).listed) {
-		if o, _, _ := b.directory.Find(s.Namespace, s.hash); o.Broker == b.opts.Name {
+		if o, _, _ := owners.Find(s.Namespace, s.hash); o.Broker == b.opts.Name {
 			w.Topics = append(w.Topics, LoadedTopic{s.topic, o.Range, s.Topic.Created})
 		}
 	}

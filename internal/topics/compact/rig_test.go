@@ -67,7 +67,7 @@ func (r *rig) load() {
 	ctx, memory := context.Background(), stream.NewMemory(0, 0)
 	claim, records, err := partition.Take(ctx, r.store, "t", -1, 1)
 	r.must(err)
-	r.host = partition.NewHost(claim, r.ledgers, policy.Policies{
+	r.host = partition.NewHost(claim, r.ledgers, &policy.Policies{
 		Quorums:  ledger.Quorums{Ensemble: 1, Write: 1, Ack: 1},
 		Rollover: policy.Rollover{MaxEntries: 4, MaxBytes: 1 << 30, MaxAge: time.Hour},
 	}, slog.New(slog.DiscardHandler))

@@ -22,8 +22,9 @@ type Host struct {
 	Log     *slog.Logger
 	// Name is the partition's, for the audit trail.
 	Name string
-	// Policies belong to the loop, and may change between any two events.
-	Policies policy.Policies
+	// Policies belong to the loop, and may be replaced between any two events.
+	// Many partitions share the value, so it is never changed.
+	Policies *policy.Policies
 	// CurrentPolicies asks the metadata store, since Policies may lag behind it.
 	// Whatever removes data by a policy calls it first (P4), and takes the conditions,
 	// which hold while no policy or setting changes, as its basis. It blocks.
@@ -42,7 +43,7 @@ type Host struct {
 }
 
 // NewHost returns a host that runs until Stop.
-func NewHost(claim *Claim, ledgers *ledger.Client, policies policy.Policies, log *slog.Logger) *Host {
+func NewHost(claim *Claim, ledgers *ledger.Client, policies *policy.Policies, log *slog.Logger) *Host {
 	h := &Host{Claim: claim, Ledgers: ledgers, Log: log, Policies: policies}
 	h.ctx, h.cancel = context.WithCancelCause(context.Background())
 	return h

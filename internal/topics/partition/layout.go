@@ -18,4 +18,4 @@ func LayoutOf(p *policy.Policies) Layout {
 }
 
 // Layout returns that of the present policies. It is called on the loop.
-func (h *Host) Layout() Layout { return LayoutOf(&h.Policies) }
+func (h *Host) Layout() Layout { return LayoutOf(h.Policies) }

@@ -23,9 +23,16 @@ const (
 
 // grounds are why segments are cut: the policies, or else a request to truncate.
 type grounds struct {
-	policies  policy.Policies
+	policies  *policy.Policies // Nil for a request.
 	requested bool
 	by        audit.Actor
+}
+
+func (g grounds) equal(other grounds) bool {
+	if g.policies != nil && other.policies != nil {
+		return *g.policies == *other.policies
+	}
+	return g == other
 }
 
 // Trim cuts off the closed segments that lie wholly below hold and outside
@@ -33,7 +40,7 @@ type grounds struct {
 // start in one while its deletion is being recorded. They come back if the
 // stored policies turn out to keep them.
 func (s *Stream) Trim(hold int64, now time.Time) {
-	if now.Before(s.trimAfter) && s.trimmedBy.policies == s.host.Policies {
+	if now.Before(s.trimAfter) && s.trimmedBy.equal(grounds{policies: s.host.Policies}) {
 		return
 	}
 	if n := s.removable(hold, func(g *segment, newerBytes int64) bool { return s.retains(g, newerBytes, now) }); n > 0 {
@@ -68,7 +75,7 @@ func (s *Stream) removable(hold int64, retained func(g *segment, newerBytes int6
 }
 
 func (s *Stream) cutFront(n int, why grounds) {
-	if len(s.trimmed) > 0 && s.trimmedBy != why {
+	if len(s.trimmed) > 0 && !s.trimmedBy.equal(why) {
 		return
 	}
 	s.trimmed, s.trimmedBy, s.trimAfter = append(s.trimmed, s.segments[:n]...), why, time.Time{}
@@ -105,7 +112,7 @@ func (s *Stream) dropTrimmed() {
 				if err != nil {
 					return err
 				}
-				if order.Basis = basis; current.KeepsMoreThan(why.policies) {
+				if order.Basis = basis; current.KeepsMoreThan(*why.policies) {
 					return partition.ErrOvertaken
 				}
 			}

@@ -41,11 +41,11 @@ func (t *Topic) CompactionStatus() (status compact.Status, err error) {
 
 // compactIfDue first has the metadata store confirm the policies (P4).
 func (t *Topic) compactIfDue() {
-	if t.confirmingThreshold || t.compactor.Status().Running || !t.compactionDue(t.host.Policies) {
+	if t.confirmingThreshold || t.compactor.Status().Running || !t.compactionDue(*t.host.Policies) {
 		return
 	}
 	t.confirmingThreshold = true
-	then := t.host.Policies
+	then := *t.host.Policies
 	t.confirm(func(p policy.Policies) bool {
 		return t.compactionDue(p) && p.Cleanup == then.Cleanup && (!p.Cleanup.Expire || p.Retention == then.Retention)
 	}, func(confirmed bool, basis []meta.Cond) {
@@ -76,7 +76,7 @@ func (t *Topic) discardCompactedIfExpired() {
 	expired := func(p policy.Policies) bool {
 		return p.ExpiresCompacted() && t.compactor.Log().Exists() && t.mayTrim() && t.outlook().compactedExpired(p, t.host.Wall(time.Now()))
 	}
-	if t.confirmingThreshold || !expired(t.host.Policies) {
+	if t.confirmingThreshold || !expired(*t.host.Policies) {
 		return
 	}
 	t.confirmingThreshold = true

@@ -44,7 +44,7 @@ func (t *Topic) confirm(condition func(policy.Policies) bool, done func(confirme
 		current, basis, err = t.host.CurrentPolicies(ctx)
 		return err
 	}, func(err error) {
-		done(err == nil && t.serving() && condition(current) && condition(t.host.Policies), basis)
+		done(err == nil && t.serving() && condition(current) && condition(*t.host.Policies), basis)
 	})
 }
 

@@ -83,7 +83,7 @@ func (t *Topic) trimBehindGroups(hold int64, now time.Time) {
 	var order removal.Order
 	for _, segment := range segments {
 		if newerBytes -= segment.Bytes; segment.Entries > 0 && end >= needed {
-			cause, rule := forfeits(t.host.Policies, ageAt(t.host.Wall(now), segment.LastTime.UnixMilli()), newerBytes)
+			cause, rule := forfeits(*t.host.Policies, ageAt(t.host.Wall(now), segment.LastTime.UnixMilli()), newerBytes)
 			if cause == "" {
 				break
 			}

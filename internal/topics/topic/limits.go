@@ -110,14 +110,14 @@ func (t *Topic) countSubscribe(c *Consumer) error {
 
 // screensEntries reports whether a policy may refuse an entry.
 func (t *Topic) screensEntries() bool {
-	p := &t.host.Policies
+	p := t.host.Policies
 	return p.EncryptionRequired || p.Limits.MessageSize > 0 || p.Delays.Max > 0
 }
 
 // refusalOf returns what stands in the place of a refused entry's id, or else zero.
 // As in Pulsar a chunk may have any size, since clients cut by the broker's limit.
 func (t *Topic) refusalOf(e entry.Entry) (outcome entry.ID) {
-	switch p := &t.host.Policies; {
+	switch p := t.host.Policies; {
 	case p.EncryptionRequired && !e.Is(entry.Encrypted):
 		return Unencrypted
 	case p.Limits.MessageSize > 0 && len(e.Body()) > p.Limits.MessageSize && !e.Is(entry.Chunk):

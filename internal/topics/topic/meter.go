@@ -14,6 +14,8 @@ type Counters struct {
 	Producers, Consumers atomic.Int64
 	// IndexReaders counts those who have lately read by index, as Kafka's consumers do.
 	IndexReaders atomic.Int64
+	// Comings counts the times that a producer or consumer came or went, or the topic was done.
+	Comings atomic.Int64
 	// lastClient is when one of a topic's last came or went, or nil.
 	lastClient atomic.Pointer[time.Time]
 }
@@ -28,6 +30,7 @@ func (t tally) addProducers(n int64) {
 	t[0].lastClient.Store(new(time.Now()))
 	for _, c := range t {
 		c.Producers.Add(n)
+		c.Comings.Add(1)
 	}
 }
 
@@ -35,6 +38,13 @@ func (t tally) addConsumers(n int64) {
 	t[0].lastClient.Store(new(time.Now()))
 	for _, c := range t {
 		c.Consumers.Add(n)
+		c.Comings.Add(1)
+	}
+}
+
+func (t tally) noteDone() {
+	for _, c := range t {
+		c.Comings.Add(1)
 	}
 }
 

@@ -27,12 +27,12 @@ type storage struct {
 }
 
 // SetPolicies replaces the topic's policies. It never blocks, and calls take
-// effect in the order made.
-func (t *Topic) SetPolicies(p policy.Policies) {
+// effect in the order made. Nobody may change p afterwards.
+func (t *Topic) SetPolicies(p *policy.Policies) {
 	t.host.Loop.Post(func() {
 		before := t.host.Policies
 		if t.host.Policies = p; t.stream.Volatile() {
-			t.host.Policies = p.NonPersistent()
+			t.host.Policies = new(p.NonPersistent())
 		}
 		if t.serving() {
 			t.followDedupPolicy()

@@ -131,7 +131,7 @@ func Load(ctx context.Context, topic name.Topic, host *partition.Host, records p
 		return nil, fmt.Errorf("load %s: %w", topic, err)
 	}
 	if topic.Domain == name.NonPersistent {
-		t.stream, host.Policies = stream.NewVolatile(host, shared.Memory), host.Policies.NonPersistent()
+		t.stream, host.Policies = stream.NewVolatile(host, shared.Memory), new(host.Policies.NonPersistent())
 	} else if t.stream, err = stream.Load(ctx, host, records, shared.Memory); err != nil {
 		return nil, fmt.Errorf("load the log of %s: %w", topic, err)
 	}
@@ -256,6 +256,7 @@ func (t *Topic) stop(cause error) {
 	go func() {
 		t.host.Wait()
 		close(t.done)
+		t.counters.noteDone()
 	}()
 }
 
