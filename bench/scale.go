@@ -31,6 +31,7 @@ var dimensions = []dimension{
 	{name: "topics", perThousand: 1000, build: buildTopics},
 	{name: "catalog", perThousand: 10_000, build: buildCatalog},
 	{name: "partitions", perThousand: 1000, build: buildPartitions},
+	{name: "producers", perThousand: 1000, build: buildProducers},
 	{name: "subscriptions", perThousand: 100, build: buildSubscriptions},
 	{name: "backlog", perThousand: 100_000, build: buildBacklog},
 	{name: "ledgers", perThousand: 100, build: buildLedgers, settings: []string{

@@ -41,8 +41,22 @@ func buildCatalog(ctx context.Context, at *scaleSite, n int) (string, error) {
 	return scalePartition(0), at.createTopics(ctx, (n+scalePartitions-1)/scalePartitions, "/partitions", strconv.Itoa(scalePartitions))
 }
 
-// buildPartitions leaves each partition with a producer, and a message in an open ledger.
+// buildPartitions leaves each partition loaded, with a message in an open ledger.
 func buildPartitions(ctx context.Context, at *scaleSite, n int) (string, error) {
+	topic, err := buildCatalog(ctx, at, n)
+	if err != nil {
+		return "", err
+	}
+	return topic, at.onConnections(ctx, n, func(ctx context.Context, c *scaleConn, i int) error {
+		if err := c.produceOnce(ctx, scalePartition(i), uint64(i)); err != nil {
+			return err
+		}
+		return c.closeProducer(ctx, uint64(i))
+	})
+}
+
+// buildProducers is buildPartitions, but each one's producer stays.
+func buildProducers(ctx context.Context, at *scaleSite, n int) (string, error) {
 	topic, err := buildCatalog(ctx, at, n)
 	if err != nil {
 		return "", err

@@ -136,6 +136,13 @@ func (c *scaleConn) attachProducer(ctx context.Context, topic string, id uint64)
 	})
 }
 
+func (c *scaleConn) closeProducer(ctx context.Context, id uint64) error {
+	return c.call(ctx, pulsarpb.BaseCommand_SUCCESS, &pulsarpb.BaseCommand{
+		Type:          pulsarpb.BaseCommand_CLOSE_PRODUCER.Enum(),
+		CloseProducer: &pulsarpb.CommandCloseProducer{RequestId: &id, ProducerId: &id},
+	})
+}
+
 // subscribe attaches a durable consumer, which gives no permits.
 func (c *scaleConn) subscribe(ctx context.Context, topic string, id uint64) error {
 	return c.call(ctx, pulsarpb.BaseCommand_SUCCESS, &pulsarpb.BaseCommand{
