@@ -80,6 +80,7 @@ func newScaleCommand() *cobra.Command {
 	f.DurationVar(&o.warmup, "warmup", 5*time.Second, "time to settle before that")
 	f.StringVar(&o.profileDir, "profile", "", "save CPU and heap profiles of each case in this `directory`")
 	o.addServerFlags(cmd)
+	cmd.AddCommand(newOverloadCommand())
 	return cmd
 }
 
