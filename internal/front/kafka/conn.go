@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -39,6 +40,7 @@ type conn struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	replies replies
+	recent  atomic.Pointer[recentTopic]
 
 	// The rest belongs to the connection's goroutine.
 	in      frameReader

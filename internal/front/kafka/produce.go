@@ -170,11 +170,11 @@ func (run *produceRun) findProduced(asked *kmsg.ProduceRequestTopic, acks int16)
 	if acks < -1 || acks > 1 {
 		return nil, refusal{kerr.InvalidRequiredAcks, fmt.Sprintf("acks is %d; use 0, 1 or -1", acks)}
 	}
-	found, err := run.finder.cached(asked.Topic, asked.TopicID)
-	if err != nil {
-		run.flushProduced()
-		found, err = run.finder.find(run.patience(), asked.Topic, asked.TopicID)
+	if found, err := run.finder.shared(asked.Topic, asked.TopicID); err == nil {
+		return found, nil
 	}
+	run.flushProduced()
+	found, err := run.finder.find(run.patience(), asked.Topic, asked.TopicID)
 	if err != nil {
 		return nil, err
 	}

@@ -61,6 +61,52 @@ func (f *topicFinder) catchUp(ctx context.Context) bool {
 }
 
 func (f *topicFinder) cached(kafkaName string, id [16]byte) (kafkaTopic, error) {
+	t, err := f.shared(kafkaName, id)
+	if err != nil {
+		return kafkaTopic{}, err
+	}
+	return *t, nil
+}
+
+// recentTopic is the last topic that a connection found, which most ask for again and again.
+// It holds until the catalog's next change. Rights are judged afresh each time.
+type recentTopic struct {
+	kafkaTopic
+	changed <-chan struct{}
+}
+
+func (r *recentTopic) answers(c *conn, kafkaName string, id [16]byte) bool {
+	if r == nil || r.Name.Namespace != c.namespace || r.ID != id && (id != [16]byte{} || r.Name.Local != kafkaName) {
+		return false
+	}
+	select {
+	case <-r.changed:
+		return false
+	default:
+		return true
+	}
+}
+
+// shared is cached with no copy. Its result is read-only.
+func (f *topicFinder) shared(kafkaName string, id [16]byte) (*kafkaTopic, error) {
+	c := f.conn
+	if recent := c.recent.Load(); recent.answers(c, kafkaName, id) {
+		if err := c.judgeTopic(recent.Name.Local, f.need); err != nil {
+			return nil, err
+		}
+		return &recent.kafkaTopic, nil
+	}
+	changed := c.server.opts.Catalog.Changed()
+	t, err := f.resolve(kafkaName, id)
+	if err != nil {
+		return nil, err
+	}
+	recent := &recentTopic{t, changed}
+	c.recent.Store(recent)
+	return &recent.kafkaTopic, nil
+}
+
+func (f *topicFinder) resolve(kafkaName string, id [16]byte) (kafkaTopic, error) {
 	c, unknown := f.conn, kerr.UnknownTopicOrPartition
 	byID := id != [16]byte{}
 	if byID {
