@@ -22,7 +22,20 @@ type fetchEncoder struct {
 }
 
 func (f *fetch) encode() net.Buffers {
-	e := fetchEncoder{version: f.request.version, flexible: f.request.flexible, own: make([]byte, 0, 64+64*len(f.topics)+48*len(f.parts))}
+	room, shared := 64+64*len(f.topics)+48*len(f.parts), 0
+	for i := range f.parts {
+		for _, batch := range f.parts[i].batches {
+			if len(batch) < sharedBatchBytes {
+				room += len(batch)
+			} else {
+				shared++
+			}
+		}
+	}
+	e := fetchEncoder{
+		version: f.request.version, flexible: f.request.flexible,
+		own: make([]byte, 0, room), parts: make(net.Buffers, 0, shared+min(shared, len(f.parts))+1),
+	}
 	e.own = kbin.AppendInt32(e.own, 0) // No throttling.
 	if e.version >= 7 {
 		e.own = kbin.AppendInt32(kbin.AppendInt16(e.own, 0), 0) // No error, and no session.

@@ -160,6 +160,7 @@ func (f *fetch) take(p *fetchPart) {
 		p.bounds = page.IndexBounds
 	}
 	offset, stored, crowded := p.asked.FetchOffset, 0, false
+	p.batches = slices.Grow(p.batches, len(page.Pieces))
 	for _, piece := range page.Pieces {
 		batch, obstacle := f.conn.server.fetches.batchOf(piece, offset, page.Shared)
 		if batch.Codec() == kafkabatch.Zstd && f.request.version < zstdFetchVersion {
