@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -30,13 +31,16 @@ const (
 // frameReader cuts a connection's input into frames.
 type frameReader struct {
 	conn     *conn
+	source   io.Reader // Its socket.
 	buffer   []byte
 	unread   []byte // Within buffer.
 	full     bool   // The last read used all the room.
 	deadline time.Time
 }
 
-func (r *frameReader) init(c *conn) { r.conn, r.buffer = c, make([]byte, minReadBuffer) }
+func (r *frameReader) init(c *conn) {
+	r.conn, r.source, r.buffer = c, readerOf(c.socket), make([]byte, minReadBuffer)
+}
 
 func (r *frameReader) nextKey() kmsg.Key {
 	return kmsg.Key(binary.BigEndian.Uint16(r.unread[sizeBytes:]))
@@ -93,7 +97,7 @@ func (r *frameReader) readMore() error {
 	if err := r.setDeadline(); err != nil {
 		return err
 	}
-	n, err := r.conn.socket.Read(r.buffer[kept:])
+	n, err := r.source.Read(r.buffer[kept:])
 	r.unread, r.full = r.buffer[:kept+n], kept+n == len(r.buffer)
 	switch {
 	case n > 0:

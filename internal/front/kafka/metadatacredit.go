@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"net"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -9,7 +10,7 @@ import (
 )
 
 const (
-	// listingBytes bounds the memory of all large answers about topics that are being built or sent.
+	// listingBytes is the default bound on the memory of all large answers about topics that are being built or sent.
 	listingBytes = 64 << 20
 	// smallListingBytes take no credit, so that clients' routine requests never wait for a tool's.
 	smallListingBytes = 256 << 10
@@ -24,7 +25,7 @@ const (
 
 type listingCredit struct{ *admission.Credit }
 
-func (l *listingCredit) init() { l.Credit = admission.NewCredit(listingBytes) }
+func (l *listingCredit) init(size int64) { l.Credit = admission.NewCredit(cmp.Or(size, listingBytes)) }
 
 // withinCredit sends an answer that may be far larger than its request. plan says what
 // building it will take. It is called again after a wait, during which nothing is kept.

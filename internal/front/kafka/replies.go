@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"geminga/internal/base/loop"
 	"geminga/internal/front/admission"
 )
 
@@ -20,6 +21,10 @@ const (
 	maxPipelined = 1024
 	// keptBufferBytes is the largest buffer that a connection keeps between replies.
 	keptBufferBytes = 64 << 10
+	// copiedReplyBytes is the largest encodedReply that is joined, for a cheaper write.
+	copiedReplyBytes = 4 << 10
+	// maxCourierElements limits the replies, topics and partitions that a courier encodes while others wait.
+	maxCourierElements = 256
 )
 
 // encodedReply is a reply whose handler has encoded it, so that stored bytes go to
@@ -38,11 +43,15 @@ type encodedReply struct {
 // replies writes a connection's replies in the order of their requests.
 type replies struct {
 	conn *conn
-	// buffer and deadline belong to whoever writes: the flusher while the queue
-	// is not empty, and otherwise the connection's goroutine.
+	// These three belong to whoever writes: the flusher while the queue is not
+	// empty, and otherwise the connection's goroutine.
 	buffer   []byte
 	deadline time.Time
-	flusher  sync.WaitGroup
+	direct   directWriter
+	// The flusher is the courier, if there is one, until a write may have to wait. Then it is a goroutine.
+	flusher sync.WaitGroup
+	courier *loop.Loop
+	errand  func() // It is flushOnce.
 	// shrunk has a token when the queue may have become shorter.
 	shrunk chan struct{}
 
@@ -64,7 +73,12 @@ type replySlot struct {
 	resp kmsg.Response
 }
 
-func (q *replies) init(c *conn) { q.conn, q.shrunk = c, make(chan struct{}, 1) }
+func (q *replies) init(c *conn) {
+	q.conn, q.shrunk = c, make(chan struct{}, 1)
+	if q.direct.init(c.socket); q.direct.raw != nil {
+		q.courier, q.errand = c.server.couriers.Assign(), q.flushOnce
+	}
+}
 
 // reserve keeps a Produce request's place. The slot must be finished.
 func (q *replies) reserve(r request) *replySlot {
@@ -82,26 +96,70 @@ func (s *replySlot) finish(resp kmsg.Response) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	s.done, s.resp = true, resp
-	if q.failed == nil && !q.flushing && q.queue[0].done {
-		q.flushing = true
-		q.flusher.Go(q.flush)
+	if q.failed != nil || q.flushing || !q.queue[0].done {
+		return
+	}
+	q.flushing = true
+	if q.flusher.Add(1); q.courier != nil {
+		q.courier.Post(q.errand)
+	} else {
+		go q.flush(nil, 0)
 	}
 }
 
-func (q *replies) flush() {
-	for ready := q.advance(0, nil); len(ready) > 0; {
-		out := q.buffer[:0]
-		for _, slot := range ready {
-			if slot.resp != nil {
-				out = appendReply(out, request{version: slot.version, correlation: slot.correlation, flexible: slot.flexible}, slot.resp)
-			}
+// flushOnce is a courier's event.
+func (q *replies) flushOnce() {
+	ready := q.advance(0, nil)
+	if len(ready) == 0 {
+		q.flusher.Done()
+	} else if !lightReplies(ready) {
+		go q.flush(nil, 0)
+	} else if rest := q.direct.offer(q.encode(ready)); len(rest) > 0 {
+		go q.flush(rest, len(ready))
+	} else if len(q.advance(len(ready), nil)) > 0 {
+		q.courier.Post(q.errand) // Behind the other connections.
+	} else {
+		q.flusher.Done()
+	}
+}
+
+// lightReplies reports whether a courier may encode them. A failure has it look for the leader.
+func lightReplies(ready []*replySlot) bool {
+	elements := len(ready)
+	for _, slot := range ready {
+		reply, ok := slot.resp.(*produceReply)
+		if !ok || reply.failures > 0 {
+			return false
 		}
-		err := q.writeOwn(out)
+		elements += len(reply.Topics) + len(reply.parts)
+	}
+	return elements <= maxCourierElements
+}
+
+// flush writes what is left of the first slots, and goes on until no more are ready.
+func (q *replies) flush(rest []byte, slots int) {
+	defer q.flusher.Done()
+	for {
+		err := q.writeOwn(rest)
 		if err != nil {
 			q.conn.close(err)
 		}
-		ready = q.advance(len(ready), err)
+		ready := q.advance(slots, err)
+		if len(ready) == 0 {
+			return
+		}
+		rest, slots = q.encode(ready), len(ready)
 	}
+}
+
+func (q *replies) encode(ready []*replySlot) []byte {
+	out := q.buffer[:0]
+	for _, slot := range ready {
+		if slot.resp != nil {
+			out = appendReply(out, request{version: slot.version, correlation: slot.correlation, flexible: slot.flexible}, slot.resp)
+		}
+	}
+	return q.keep(out)
 }
 
 // advance removes the slots that were written, and returns those that can be now.
@@ -110,7 +168,11 @@ func (q *replies) advance(written int, err error) (ready []*replySlot) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	clear(q.queue[:written])
-	q.queue = q.queue[written:]
+	if written == len(q.queue) {
+		q.queue = q.queue[:0] // The next slot needs no new array.
+	} else {
+		q.queue = q.queue[written:]
+	}
 	if err != nil {
 		q.failed = err
 	}
@@ -161,7 +223,7 @@ func (q *replies) abandon() {
 func (q *replies) send(r request, resp kmsg.Response) error {
 	encoded, ok := resp.(*encodedReply)
 	if !ok {
-		return q.writeOwn(appendReply(q.buffer[:0], r, resp))
+		return q.writeOwn(q.keep(appendReply(q.buffer[:0], r, resp)))
 	}
 	if encoded.sent != nil {
 		defer encoded.sent()
@@ -172,6 +234,13 @@ func (q *replies) send(r request, resp kmsg.Response) error {
 		size += len(part)
 	}
 	binary.BigEndian.PutUint32(header, uint32(size))
+	if size <= copiedReplyBytes && encoded.credit == nil {
+		out := header
+		for _, part := range encoded.body {
+			out = append(out, part...)
+		}
+		return q.writeOwn(q.keep(out))
+	}
 	q.buffer = header
 	return q.write(append(append(make(net.Buffers, 0, 1+len(encoded.body)), header), encoded.body...), encoded.credit)
 }
@@ -195,12 +264,17 @@ func appendReply(dst []byte, r request, resp kmsg.Response) []byte {
 	return dst
 }
 
-// writeOwn writes what was built in the buffer.
-func (q *replies) writeOwn(out []byte) error {
+// keep has the next reply built where this one was, unless that has grown large.
+func (q *replies) keep(out []byte) []byte {
 	if q.buffer = nil; cap(out) <= keptBufferBytes {
 		q.buffer = out
 	}
-	if len(out) == 0 {
+	return out
+}
+
+// writeOwn writes bytes that hold no credit.
+func (q *replies) writeOwn(out []byte) error {
+	if out = q.direct.offer(out); len(out) == 0 {
 		return nil
 	}
 	return q.write(net.Buffers{out}, nil)

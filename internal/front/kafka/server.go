@@ -31,6 +31,7 @@ import (
 	"geminga/internal/base/name"
 	"geminga/internal/cluster/broker"
 	"geminga/internal/front/admission"
+	"geminga/internal/front/nowait"
 	"geminga/internal/topics/access"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/schema"
@@ -55,6 +56,8 @@ type Options struct {
 	// Patience is how long a client may take to log in, or to take any of a reply.
 	Patience       time.Duration
 	MaxMessageSize int
+	// ListingBytes bounds the large answers about topics that are under way. 0 means 64 MiB.
+	ListingBytes int64
 }
 
 // Listener describes a port. A client is sent to each broker's port of the same name.
@@ -78,6 +81,7 @@ type Server struct {
 
 	fetches  fetchShared
 	listings listingCredit
+	couriers *nowait.Couriers
 
 	// ctx ends when the server starts to close, and with it every wait of a request.
 	ctx  context.Context
@@ -92,11 +96,11 @@ type Server struct {
 func NewServer(opts Options) *Server {
 	s := &Server{
 		opts: opts, apis: newAPITable(), decoding: make(chan struct{}, 1),
-		complaints: rate.NewLimiter(1, 20), conns: map[*conn]struct{}{},
+		complaints: rate.NewLimiter(1, 20), conns: map[*conn]struct{}{}, couriers: nowait.NewCouriers(),
 	}
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
 	s.fetches.init(s)
-	s.listings.init()
+	s.listings.init(opts.ListingBytes)
 	return s
 }
 

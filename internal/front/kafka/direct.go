@@ -1,0 +1,75 @@
+package kafka
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+
+	"geminga/internal/front/nowait"
+)
+
+// directReader reads a plain TCP socket as its Read does, deadline included, for less.
+type directReader struct {
+	raw     syscall.RawConn
+	attempt func(fd uintptr) (done bool) // Made once, to spare each read its allocation.
+	into    []byte
+	n       int
+	err     error
+}
+
+func readerOf(socket net.Conn) io.Reader {
+	raw := nowait.Descriptor(socket)
+	if raw == nil {
+		return socket
+	}
+	r := &directReader{raw: raw}
+	r.attempt = func(fd uintptr) bool {
+		for r.err = syscall.EINTR; errors.Is(r.err, syscall.EINTR); {
+			r.n, r.err = nowait.Read(fd, r.into)
+		}
+		return !errors.Is(r.err, syscall.EAGAIN)
+	}
+	return r
+}
+
+func (r *directReader) Read(p []byte) (int, error) {
+	r.into = p
+	err := r.raw.Read(r.attempt)
+	switch r.into = nil; {
+	case err != nil:
+		return 0, err
+	case r.err != nil:
+		return 0, os.NewSyscallError("read", r.err)
+	case r.n == 0 && len(p) > 0:
+		return 0, io.EOF
+	}
+	return r.n, nil
+}
+
+// directWriter gives a plain TCP socket what it takes with no wait. It has one user at a time.
+type directWriter struct {
+	raw     syscall.RawConn // Nil for any other socket.
+	attempt func(fd uintptr)
+	rest    []byte
+}
+
+func (w *directWriter) init(socket net.Conn) {
+	w.raw = nowait.Descriptor(socket)
+	w.attempt = func(fd uintptr) {
+		n, _ := nowait.Write(fd, w.rest)
+		w.rest = w.rest[n:]
+	}
+}
+
+// offer returns what is left for a write that may wait, in which any failure comes again.
+func (w *directWriter) offer(out []byte) (rest []byte) {
+	if w.raw == nil || len(out) == 0 || len(out) > nowait.MaxCourierBytes {
+		return out
+	}
+	w.rest = out
+	_ = w.raw.Control(w.attempt)
+	rest, w.rest = w.rest, nil
+	return rest
+}
