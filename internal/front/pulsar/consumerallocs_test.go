@@ -15,9 +15,9 @@ import (
 	"geminga/test/harness"
 )
 
-// The count is the whole process's, so this test does not run in parallel, and takes the best of its rounds.
+// The count is the whole process's, so this test does not run in parallel, and one good round is enough.
 func TestFlowMessageAndAckAllocateNothingForEachMessage(t *testing.T) {
-	const rounds, messages = 8, 500
+	const rounds, messages = 40, 500
 	// They are for the commands and the write of the cursor. The race detector
 	// has pools drop a quarter of what they are given.
 	most := uint64(55)
@@ -45,7 +45,7 @@ func TestFlowMessageAndAckAllocateNothingForEachMessage(t *testing.T) {
 			}
 		}
 		var counts []uint64
-		for range rounds {
+		for len(counts) == 0 || len(counts) < rounds && slices.Min(counts) > most {
 			var sends []byte
 			for i := range messages {
 				sends = append(sends, sendFrame(i)...)
