@@ -11,8 +11,8 @@ import (
 	"geminga/internal/base/wire/bookiewire"
 )
 
-func diskOptions(b *testing.B) Options {
-	dir := b.TempDir()
+func diskOptions(tb testing.TB) Options {
+	dir := tb.TempDir()
 	return Options{
 		JournalDirs: []string{filepath.Join(dir, "journal")},
 		LedgerDirs:  []string{filepath.Join(dir, "ledgers")},

@@ -53,12 +53,12 @@ func (b *Bookie) fill(ctx context.Context, a *answer) (err error) {
 		}
 		a.take(fetched)
 	}
-	for !a.full && b.lookAhead(a) {
+	for !a.full {
 		had := len(a.entries)
 		a.take(tail(fetched, a.next))
 		b.takeMemory(a)
 		a.take(b.reader.cache.from(a.Ledger, a.next))
-		if len(a.entries) == had {
+		if len(a.entries) == had && !b.skipGap(a) {
 			break
 		}
 	}
@@ -75,11 +75,12 @@ func (b *Bookie) takeMemory(a *answer) (deleted bool) {
 	return deleted
 }
 
-// lookAhead finds out which ids come next, and reports whether any does soon.
-// A gap in one cache or run proves nothing, since another may fill it.
-func (b *Bookie) lookAhead(a *answer) bool {
-	if len(a.coming) > 0 {
-		return true
+// skipGap moves on from an id that is not at hand, if the bookie does not hold it
+// but holds another soon after. A gap in one cache or run proves nothing, since
+// another may fill it.
+func (b *Bookie) skipGap(a *answer) bool {
+	if len(a.coming) > 0 || b.reader.holds(a.Ledger, a.next) {
+		return false
 	}
 	last := a.next + min(a.Last-a.next, entrylog.MaxSpan)
 	held, err := b.held(bookiewire.List{Ledger: a.Ledger, First: a.next, Last: last}, true)
@@ -87,8 +88,9 @@ func (b *Bookie) lookAhead(a *answer) bool {
 		return false // The next read starts here, and hears of any error.
 	}
 	a.coming = held.ToArray()
+	missed := a.next
 	a.next = int64(a.coming[0])
-	return true
+	return a.next != missed
 }
 
 // answer collects entries, within a request's limits.

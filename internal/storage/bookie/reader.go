@@ -118,6 +118,16 @@ func (r *reader) locate(ledger, id int64, tried []entrylog.Place) (runs []entryl
 	return runs, err
 }
 
+// holds reports whether the index is known to have an id. Where it has, that takes
+// one step, while a list of what it holds takes a walk past MaxSpan more ids.
+func (r *reader) holds(ledger, id int64) (held bool) {
+	err := r.index.LedgerRuns(ledger, id, func(run entrylog.Run) bool {
+		held = run.Holds(id)
+		return false
+	})
+	return held && err == nil
+}
+
 // gone reports whether a run has stopped answering for an id since its lookup.
 func (r *reader) gone(run entrylog.Run, id int64) bool {
 	now, indexed, err := index.Find(r.index, run.Place())
