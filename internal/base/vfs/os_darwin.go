@@ -15,3 +15,8 @@ func setDirect(fd int, on bool) error {
 }
 
 func device(info *unix.Stat_t) uint64 { return uint64(info.Dev) }
+
+// macOS gives no huge pages on request.
+func mapHugePage() (mapping, page []byte) { return nil, nil }
+
+func unmap([]byte) {}

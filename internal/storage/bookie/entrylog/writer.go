@@ -27,6 +27,7 @@ type Writer struct {
 	// committed is the size that the header gives.
 	committed int64
 	buf       []byte
+	bulk      vfs.Bulk
 	head      [recordHeaderSize]byte
 	err       error
 }
@@ -88,7 +89,7 @@ func (w *Writer) Commit() error {
 		w.put(make([]byte, size-recordHeaderSize))
 	}
 	w.drain()
-	w.buf = nil
+	w.dropBuffer()
 	if w.err == nil {
 		w.err = w.file.Sync()
 	}
@@ -115,7 +116,15 @@ func noRoom(err error) error {
 }
 
 // Close ends the log at its last commit.
-func (w *Writer) Close() error { return w.file.Close() }
+func (w *Writer) Close() error {
+	w.dropBuffer()
+	return w.file.Close()
+}
+
+func (w *Writer) dropBuffer() {
+	w.buf = nil
+	w.bulk.Release()
+}
 
 func (w *Writer) begin(r record) Run {
 	r.Log, r.Offset = w.log, w.Size()
@@ -135,12 +144,14 @@ func (w *Writer) put(p []byte) {
 
 // makeRoom grows the buffer by steps, so that a small commit allocates little.
 func (w *Writer) makeRoom() {
-	if cap(w.buf) == chunkSize {
+	switch size := max(8*cap(w.buf), 2*vfs.BlockSize); {
+	case cap(w.buf) == chunkSize:
 		w.drain()
-		return
+	case size < chunkSize:
+		w.buf = append(vfs.AlignedBuffer(size)[:0], w.buf...)
+	default:
+		w.buf = append(w.bulk.Bytes()[:0:chunkSize], w.buf...)
 	}
-	size := min(max(8*cap(w.buf), 2*vfs.BlockSize), chunkSize)
-	w.buf = append(vfs.AlignedBuffer(size)[:0], w.buf...)
 }
 
 func (w *Writer) drain() {

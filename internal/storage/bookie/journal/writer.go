@@ -10,7 +10,11 @@ import (
 
 // maxBatchSize bounds a batch, and the buffer that is kept between batches.
 // A larger record goes alone.
-const maxBatchSize = 2 << 20
+const maxBatchSize = vfs.BulkSize
+
+// smallBatchSize is the most that is written without the bulk buffer, which a
+// lightly used journal thus never pays for.
+const smallBatchSize = 64 << 10
 
 // growthMargin is left for the file system's own needs, and for other writers.
 const growthMargin = 64 << 10
@@ -22,6 +26,7 @@ type writer struct {
 	file *file
 	pos  Position
 	buf  []byte
+	bulk vfs.Bulk
 	// unsealed means that the last batch has records.
 	unsealed bool
 	err      error
@@ -116,8 +121,10 @@ func (w *writer) buffer(size int) []byte {
 	if size > maxBatchSize {
 		return vfs.AlignedBuffer(size)
 	}
-	if size > len(w.buf) {
-		w.buf = vfs.AlignedBuffer(min(2*size, maxBatchSize))
+	if size > smallBatchSize {
+		w.buf = w.bulk.Bytes()
+	} else if size > len(w.buf) {
+		w.buf = vfs.AlignedBuffer(min(2*size, smallBatchSize))
 	}
 	return w.buf[:size]
 }
@@ -158,6 +165,8 @@ func (w *writer) prepare(id uint64, result chan<- *file) {
 }
 
 func (w *writer) close() error {
+	w.buf = nil
+	w.bulk.Release()
 	err := w.file.Close()
 	if w.next != nil {
 		if next := <-w.next; next != nil {
