@@ -30,6 +30,24 @@ func (w *Writer) keepTicking() {
 	w.ticking = true
 }
 
+// sparseAppends is the number of appends to a tick below which stopping the timer
+// after each costs less than letting it fire.
+const sparseAppends = 32
+
+// spareTick stops the timer of a seldom used writer if its tick would find nothing
+// to do. With thousands of ledgers, such ticks would be as many as the messages.
+func (w *Writer) spareTick() {
+	if !w.sparse || w.stopped || !w.ticking || !w.pipeline.idle() || w.incoming != nil || w.lastFailure != nil {
+		return
+	}
+	for _, s := range w.seats {
+		if s.waiting() || w.unfit(w.ledger.record.Load(), s) {
+			return
+		}
+	}
+	w.ticking = !w.timer.Stop() // If it has fired, its tick is on the way.
+}
+
 func (w *Writer) tick() {
 	w.ticking = false
 	if w.stopped {
@@ -97,7 +115,7 @@ func (w *Writer) review() {
 	}
 	var unfit positions
 	for position, s := range w.seats {
-		if s.ailing() || w.client.bookies.Condition(s.bookie).Departing() || w.client.Strays(rec.affinity, s.bookie) {
+		if w.unfit(rec, s) {
 			unfit.add(position)
 		}
 	}
@@ -111,6 +129,10 @@ func (w *Writer) review() {
 	if ensemble, changed := w.client.replace(vacancy, unfit); changed != 0 {
 		w.beginChange(fragment{first: w.pipeline.confirmed.LastEntry + 1, ensemble: ensemble}, changed)
 	}
+}
+
+func (w *Writer) unfit(rec *record, s *seat) bool {
+	return s.ailing() || w.client.bookies.Condition(s.bookie).Departing() || w.client.Strays(rec.affinity, s.bookie)
 }
 
 // replace returns an ensemble with new bookies at as many of some positions as

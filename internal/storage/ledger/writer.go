@@ -40,6 +40,10 @@ type Writer struct {
 	// The timer runs only while adds are outstanding.
 	timer   *time.Timer
 	ticking bool
+	// woken is when an append last found the pipeline idle, and sparse means that
+	// the time before that was long ago.
+	woken  time.Time
+	sparse bool
 	// stalled counts ticks since entries began to wait, or one was confirmed.
 	stalled     int
 	lastFailure error
@@ -88,6 +92,10 @@ func (w *Writer) Append(payloads [][]byte) {
 	}
 	if w.stopped || len(payloads) == 0 {
 		return
+	}
+	if w.pipeline.idle() {
+		now := time.Now()
+		w.woken, w.sparse = now, now.Sub(w.woken) >= w.tickInterval()/sparseAppends
 	}
 	b := w.pipeline.push(w.number(payloads))
 	if w.client.opts.OnConfirm != nil && w.timedSince.IsZero() {
@@ -155,6 +163,7 @@ func (w *Writer) answered(b *batch, s *seat, err error) {
 		w.refused(b, s, err)
 	} else {
 		w.confirm()
+		w.spareTick()
 	}
 }
 
