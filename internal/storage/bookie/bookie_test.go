@@ -143,7 +143,8 @@ func TestSyncsArePacedUnderSustainedLoad(t *testing.T) {
 			time.Sleep(250 * time.Microsecond)
 		}
 		r.stop()
-		if s := r.Stats(); s.EntriesAdded != 1000 || s.JournalSyncs > 40 {
+		// Unpaced there would be 250 syncs. The first 40 ms show that the load is sustained.
+		if s := r.Stats(); s.EntriesAdded != 1000 || s.JournalSyncs > 80 {
 			t.Fatalf("250 ms of adds: %+v", s)
 		}
 	})

@@ -58,7 +58,7 @@ type Options struct {
 	// MaxQueuedBytes bounds the adds that wait for the journal or for room in
 	// the write cache. One larger add may wait alone. It defaults to 256 MiB.
 	MaxQueuedBytes int64
-	// SyncInterval, if set, is the least time between a journal's syncs under
+	// SyncInterval, if set, is the time between a journal's syncs under
 	// sustained load. A lone add never waits for it.
 	SyncInterval time.Duration
 	// FlushInterval is the longest that a change stays out of the entry logs,

@@ -9,6 +9,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/storage/bookienet/codec"
@@ -37,7 +38,10 @@ type ClientOptions struct {
 	// those the urgent ones. One larger add may go alone. Past the bound, adds
 	// fail with ErrUnavailable. It defaults to 128 MiB.
 	MaxQueuedBytes int64
-	Logger         *slog.Logger
+	// WriteInterval, if set, is the time between writes of adds under sustained
+	// load. A lone add never waits for it, and nor does an urgent one.
+	WriteInterval time.Duration
+	Logger        *slog.Logger
 }
 
 // ClientStats is a snapshot of a client.

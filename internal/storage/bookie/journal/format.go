@@ -43,6 +43,13 @@ type Record struct {
 
 func (r *Record) size() int { return recordHeaderSize + entrycodec.Size(r.Entries) }
 
+func measure(records []Record) (entries, size int) {
+	for i := range records {
+		entries, size = entries+len(records[i].Entries), size+records[i].size()
+	}
+	return entries, size
+}
+
 // Position is the place of the next batch.
 type Position struct {
 	File   uint64

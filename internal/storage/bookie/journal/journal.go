@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"geminga/internal/base/vfs"
+	"geminga/internal/storage/pace"
 )
 
 // sealDelay is the quiet time after which the last batch gets a successor.
@@ -33,8 +34,8 @@ type Options struct {
 	Salt uint64
 	// FileSize is the size to which files are preallocated.
 	FileSize int64
-	// SyncInterval, if set, is the least time from one sync to the next while
-	// batch after batch has several records.
+	// SyncInterval, if set, is the time from one sync to the next under
+	// sustained load, as package pace judges that.
 	SyncInterval time.Duration
 	Logger       *slog.Logger
 	// Commit gets each batch, in order, on the journal's goroutine: with the
@@ -52,6 +53,7 @@ type Options struct {
 type Journal struct {
 	opts Options
 	pool *pool
+	pace pace.Pacer
 	done chan struct{}
 	err  error // Set before done closes.
 
@@ -70,6 +72,7 @@ func Start(opts Options, replayed Replayed) (*Journal, Position, error) {
 	j := &Journal{
 		opts: opts,
 		pool: &pool{fs: opts.FS, dir: opts.Dir, ids: replayed.files, turn: make(chan struct{}, 1)},
+		pace: pace.Pacer{Interval: opts.SyncInterval},
 		done: make(chan struct{}),
 	}
 	j.wake.L = &j.mu
@@ -96,6 +99,7 @@ func (j *Journal) Append(r Record) {
 	j.mu.Lock()
 	j.queue = append(j.queue, r)
 	j.mu.Unlock()
+	j.pace.Arrived(len(r.Entries))
 	j.wake.Signal()
 }
 
@@ -138,13 +142,13 @@ func (j *Journal) run(w *writer) {
 		// for each batch.
 		timer        *time.Timer
 		usedThisTick bool
-		pace         = pacer{interval: j.opts.SyncInterval}
 	)
 	for {
 		var tick, closing bool
 		records, tick, closing = j.take(records[:0])
 		if len(records) > 0 {
-			pace.begin(len(records))
+			entries, size := measure(records)
+			j.pace.Begin(entries, size, entries > 1)
 			w.commit(records)
 			clear(records)
 			usedThisTick = true
@@ -164,33 +168,6 @@ func (j *Journal) run(w *writer) {
 			timer = time.AfterFunc(sealDelay, func() { j.signal(&j.tick) })
 			usedThisTick = false
 		}
-		pace.end()
-	}
-}
-
-// pacer spaces syncs out under sustained load, so that each serves more records.
-type pacer struct {
-	interval time.Duration
-	// streak counts the batches in a row that had several records. A client
-	// that sends one record at a time never starts one, and so never waits.
-	streak  int
-	started time.Time
-}
-
-// sustained is the streak from which syncs are paced.
-const sustained = 8
-
-func (p *pacer) begin(records int) {
-	if p.streak++; records < 2 || p.interval == 0 {
-		p.streak = 0
-	}
-	if p.streak >= sustained {
-		p.started = time.Now()
-	}
-}
-
-func (p *pacer) end() {
-	if p.streak >= sustained {
-		time.Sleep(p.interval - time.Since(p.started))
+		j.pace.End()
 	}
 }
