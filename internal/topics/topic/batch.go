@@ -56,7 +56,7 @@ func sequenceOf(e entry.Entry) (_ sequence.Batch, idempotent bool) {
 // if any of the batches is.
 func (p *Producer) PublishBatches(batches []*Batch) {
 	t := p.topic
-	t.host.Loop.Run(func() {
+	t.host.Loop.Gather(&p.caller, func() {
 		now := time.Now()
 		accepting := p.mayPublish(now)
 		for _, b := range batches {
