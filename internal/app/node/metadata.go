@@ -86,6 +86,7 @@ func (n *Node) startMember(ctx context.Context) (MetadataStore, error) {
 		return nil, err
 	}
 	n.stops.add(member.Close)
+	member.DropSlack()
 	return member, nil
 }
 
