@@ -65,7 +65,7 @@ func addSourceFlags(cmd *cobra.Command, sources *config.Sources) {
 }
 
 func (c *nodeCommand) run(cmd *cobra.Command) error {
-	c.sources.Environment = os.Environ()
+	c.sources.Environment, c.sources.Host = os.Environ(), c.describeHost()
 	for _, f := range c.settingFlags {
 		if flag := cmd.Flags().Lookup(f.flag); flag.Changed {
 			c.sources.Flags = append(c.sources.Flags, config.Assignment{Key: f.setting, Value: flag.Value.String(), Source: "--" + f.flag})
@@ -83,6 +83,7 @@ func (c *nodeCommand) run(cmd *cobra.Command) error {
 	for _, warning := range warnings {
 		c.opts.Logger.Warn(warning)
 	}
+	c.governMemory(cmd.Context())
 	return c.serve(cmd.Context(), cmd.OutOrStdout())
 }
 

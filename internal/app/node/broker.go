@@ -151,7 +151,7 @@ func (n *Node) newFronts(b *broker.Broker, topics *catalog.Catalog, store meta.B
 	}
 	f.kafka = kafka.NewServer(kafka.Options{
 		Broker: b, Catalog: topics, Schemas: schemas, Auth: n.auth, Guard: guard, Trail: n.trail, Limits: f.pulsar.Limits(), Logger: n.log,
-		Name: n.name, ClusterID: cluster.String(), Patience: s.KeepAlive, MaxMessageSize: s.MaxMessageSize,
+		Name: n.name, ClusterID: cluster.String(), Patience: s.KeepAlive, MaxMessageSize: s.MaxMessageSize, ListingBytes: n.allowed.listings,
 	})
 	return f
 }

@@ -76,6 +76,7 @@ type Node struct {
 	log         *slog.Logger
 	name        string
 	roles       Roles
+	allowed     allowances
 	metadataURL etcdstore.URL
 	dir         dataDir
 	clients     *trust.Clients // Nil with no TLS port.
@@ -131,6 +132,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	n.allowed = allowancesOf(s, n.roles)
 	if err := n.loadTrust(); err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"geminga/internal/cluster/offload"
 	"geminga/internal/cluster/repair"
 	"geminga/internal/storage/bookie"
+	"geminga/internal/storage/bookie/index"
 	"geminga/internal/storage/bookienet"
 	"geminga/internal/storage/fleet"
 	"geminga/internal/storage/ledger"
@@ -39,7 +40,7 @@ func (n *Node) startStorage(ctx context.Context, store meta.Backend) (storage, e
 	reach := fleet.Options{
 		ClusterID: cluster.String(), Logger: n.log, Dial: n.dialNodes(),
 		LostAfter:      max(s.LostBookieDelay, time.Nanosecond), // Zero would mean the default.
-		MaxQueuedBytes: queueSize(s),
+		MaxQueuedBytes: n.allowed.queue,
 		Affinity:       defaultAffinity(s), StrictAffinity: s.Isolation.StrictBookieAffinity,
 	}
 	var local *bookie.Bookie
@@ -59,6 +60,7 @@ func (n *Node) startStorage(ctx context.Context, store meta.Backend) (storage, e
 	}
 	ledgers := ledger.NewClient(store, bookies, ledger.Options{
 		Logger: n.log, OnConfirm: observer(n.metrics.confirms), OpenStore: n.openStore, DefaultStore: offload.Location(s.Offload.Store),
+		ColdCacheBytes: n.allowed.coldCache,
 	})
 	n.stops.addSure(ledgers.Close)
 	if local != nil {
@@ -112,7 +114,7 @@ func (n *Node) startBookie(ctx context.Context, store meta.Backend, cluster meta
 		server := bookienet.NewServer(bookienet.ServerOptions{
 			ClusterID: cluster.String(), ID: b.ID(), Bookie: n.opts.Machine.intercept(b), Logger: n.log,
 			// Repair brings entries that were written under any broker's maxMessageSize.
-			MaxEntrySize: config.LargestMessageSize,
+			MaxEntrySize: config.LargestMessageSize, MaxAddBytes: n.allowed.adds,
 		})
 		go server.Serve(n.listeners.bookie)
 		n.stops.addSure(server.Close)
@@ -151,6 +153,10 @@ func (n *Node) openBookie(ctx context.Context, store meta.Store, cluster meta.Cl
 		return nil, err
 	}
 	s := n.opts.Settings
+	openIndex := n.opts.OpenIndex
+	if openIndex == nil {
+		openIndex = index.PebbleWithCache(n.log, n.allowed.indexCache)
+	}
 	b, err := bookie.Open(bookie.Options{
 		JournalDirs: n.dir.journal, LedgerDirs: n.dir.ledgers,
 		ClusterID: cluster.String(), Cookie: known.Cookie,
@@ -159,7 +165,7 @@ func (n *Node) openBookie(ctx context.Context, store meta.Store, cluster meta.Cl
 		},
 		Rejoin: rejoin,
 
-		FS: n.opts.FS, OpenIndex: n.opts.OpenIndex, Logger: n.log,
+		FS: n.opts.FS, OpenIndex: openIndex, Logger: n.log,
 		OnFailure: func(err error) { n.fail(fmt.Errorf("the bookie failed: %w", err)) },
 		OnChange:  onChange, OnSync: observer(n.metrics.syncs),
 
@@ -175,8 +181,9 @@ func (n *Node) openBookie(ctx context.Context, store meta.Store, cluster meta.Cl
 	return b, nil
 }
 
-// queueSize has room for a full publish buffer and as much again of cursors.
-func queueSize(s config.Settings) int64 { return max(256<<20, 2*s.PublishBufferSize) }
+// queueSize has room for a full publish buffer and as much again of cursors. A memory limit does
+// not lower it: all that waits here was admitted under another bound, and a full queue refuses.
+func queueSize(s config.Settings) int64 { return max(usualQueueBytes, 2*s.PublishBufferSize) }
 
 func figuresOf(s bookie.Stats) roster.Figures {
 	return roster.Figures{

@@ -61,6 +61,7 @@ type Settings struct {
 	KeepAlive         time.Duration
 	MaxMessageSize    int
 	PublishBufferSize int64
+	MemoryLimit       int64 // Or 0 for none.
 
 	AdvertisedListeners []Listener
 	InternalListener    string // Empty means the first of those.

@@ -27,6 +27,9 @@ func Load(mode Mode, src Sources) (Settings, []string, error) {
 	if err := l.settleTLS(all); err != nil {
 		return Settings{}, nil, err
 	}
+	if err := l.fitMemory(src.Host); err != nil {
+		return Settings{}, nil, err
+	}
 	if err := l.checkCombinations(); err != nil {
 		return Settings{}, nil, err
 	}
@@ -105,7 +108,7 @@ func (l *loader) apply(a Assignment) error {
 		return nil
 	}
 	if def.alwaysBounded && (a.Value == "0" || a.Value == "-1") {
-		l.warn("%s=%s (%s) is not honoured: geminga always bounds this memory, and uses %s MiB",
+		l.warn("%s=%s (%s) is not honoured: geminga always bounds this memory, and uses %s MiB unless memory is short",
 			def.name, a.Value, a.Source, def.fallback)
 		return nil
 	}

@@ -26,12 +26,13 @@ type Assignment struct {
 }
 
 // Sources lists where settings come from. Later fields override earlier ones,
-// as do later elements.
+// as do later elements. Host overrides nothing.
 type Sources struct {
 	Files       []string     // Paths of Java properties files.
 	Environment []string     // As from os.Environ.
 	Sets        []string     // Each is KEY=VALUE.
 	Flags       []Assignment // Flags that stand for a setting.
+	Host        Host         // What the defaults of sizes are fitted to.
 }
 
 // assignments returns all that the sources say, weakest first.
