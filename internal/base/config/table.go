@@ -315,7 +315,7 @@ var table = []section{
 		value: number(func(s *Settings) *int64 { return &s.JournalFileSize }, megabytes, 1, 16<<10),
 		help:  "The size of one journal file.",
 	}, {
-		name: "journalMaxGroupWaitMSec", fallback: "0",
+		name: "journalMaxGroupWaitMSec", fallback: "1",
 		value: number(func(s *Settings) *time.Duration { return &s.JournalGroupWait }, milliseconds, 0, 1000),
 		help:  "Under sustained load, how long a write may wait to share a sync. A lone message never waits.",
 	}, {
