@@ -9,7 +9,6 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/storage/bookienet/codec"
@@ -38,10 +37,7 @@ type ClientOptions struct {
 	// those the urgent ones. One larger add may go alone. Past the bound, adds
 	// fail with ErrUnavailable. It defaults to 128 MiB.
 	MaxQueuedBytes int64
-	// WriteInterval, if set, is the time between writes of adds under sustained
-	// load. A lone add never waits for it, and nor does an urgent one.
-	WriteInterval time.Duration
-	Logger        *slog.Logger
+	Logger         *slog.Logger
 }
 
 // ClientStats is a snapshot of a client.

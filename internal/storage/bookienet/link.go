@@ -11,7 +11,6 @@ import (
 
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/storage/bookienet/codec"
-	"geminga/internal/storage/pace"
 )
 
 // request is a call, or if that is nil an add, that has yet to be sent.
@@ -45,7 +44,6 @@ type link struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	wake   chan struct{}
-	pace   pace.Pacer
 	// heard means that bytes have arrived since the last tick.
 	heard atomic.Bool
 
@@ -58,8 +56,6 @@ type link struct {
 	awaited   map[uint64]awaited
 	// bytes is the cost of all that is awaited.
 	bytes int64
-	// queuedEntries and queuedBytes measure the adds in the queue.
-	queuedEntries, queuedBytes int
 	// lastID is the latest request, and takenID the latest that has left the queue.
 	lastID, takenID uint64
 
@@ -74,9 +70,6 @@ func newLink(c *Client, on lane) *link {
 		client: c, lane: on, epoch: c.health.epoch, maxTicks: c.health.dialTicks(),
 		wake: make(chan struct{}, 1), awaited: map[uint64]awaited{}, ticking: true,
 	}
-	if on == laneAdd {
-		l.pace.Interval = c.opts.WriteInterval
-	}
 	l.ctx, l.cancel = context.WithCancelCause(c.ctx)
 	l.timer = time.AfterFunc(tick, l.tick)
 	return l
@@ -88,8 +81,6 @@ func (l *link) enqueue(r request, a awaited) {
 	r.id = l.lastID
 	l.awaited[r.id] = a
 	l.bytes += a.cost
-	l.queuedEntries, l.queuedBytes = l.queuedEntries+len(r.entries), l.queuedBytes+int(a.cost)
-	l.pace.Arrived(len(r.entries))
 	if l.queue = append(l.queue, r); len(l.queue) == 1 {
 		signal(l.wake)
 	}
@@ -198,8 +189,6 @@ func (l *link) writeRequests(s *session) error {
 		}
 		l.client.mu.Lock()
 		batch, l.queue, l.takenID = l.queue, batch[:0], l.lastID
-		l.pace.Begin(l.queuedEntries, l.queuedBytes, len(l.awaited) > 1)
-		l.queuedEntries, l.queuedBytes = 0, 0
 		l.client.mu.Unlock()
 		for i := range batch {
 			if err := l.write(s, &batch[i]); err != nil {
@@ -210,7 +199,6 @@ func (l *link) writeRequests(s *session) error {
 		if err := s.writer.Flush(); err != nil {
 			return err
 		}
-		l.pace.End()
 	}
 }
 

@@ -57,10 +57,9 @@ type Options struct {
 	// LostAfter is how long a bookie is Down before it is Lost. It defaults to
 	// DefaultLostAfter.
 	LostAfter time.Duration
-	// Dial, MaxQueuedBytes and WriteInterval are those of each bookie's client.
+	// Dial and MaxQueuedBytes are those of each bookie's client.
 	Dial           bookienet.DialFunc
 	MaxQueuedBytes int64
-	WriteInterval  time.Duration
 	// Affinity is that of ledgers which have none. If it is zero too, StrictAffinity
 	// keeps them off the bookies that are in a group.
 	Affinity       ledger.Affinity

@@ -40,7 +40,7 @@ func (f *Fleet) connect(id bookiewire.BookieID) (bookiewire.Bookie, error) {
 	}
 	client := bookienet.NewClient(bookienet.ClientOptions{
 		ClusterID: f.opts.ClusterID, ID: id, Dial: f.opts.Dial, MaxQueuedBytes: f.opts.MaxQueuedBytes,
-		WriteInterval: f.opts.WriteInterval, Logger: f.opts.Logger.With("name", m.Name),
+		Logger: f.opts.Logger.With("name", m.Name),
 		Address: func() string {
 			if current := f.view.Load().byID[id]; current != nil {
 				return current.Address

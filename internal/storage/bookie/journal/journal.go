@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"geminga/internal/base/vfs"
-	"geminga/internal/storage/pace"
 )
 
 // sealDelay is the quiet time after which the last batch gets a successor.
@@ -35,7 +34,7 @@ type Options struct {
 	// FileSize is the size to which files are preallocated.
 	FileSize int64
 	// SyncInterval, if set, is the time from one sync to the next under
-	// sustained load, as package pace judges that.
+	// sustained load, for as long as waiting gathers entries.
 	SyncInterval time.Duration
 	Logger       *slog.Logger
 	// Commit gets each batch, in order, on the journal's goroutine: with the
@@ -53,7 +52,7 @@ type Options struct {
 type Journal struct {
 	opts Options
 	pool *pool
-	pace pace.Pacer
+	pace pacer
 	done chan struct{}
 	err  error // Set before done closes.
 
@@ -72,7 +71,7 @@ func Start(opts Options, replayed Replayed) (*Journal, Position, error) {
 	j := &Journal{
 		opts: opts,
 		pool: &pool{fs: opts.FS, dir: opts.Dir, ids: replayed.files, turn: make(chan struct{}, 1)},
-		pace: pace.Pacer{Interval: opts.SyncInterval},
+		pace: pacer{interval: opts.SyncInterval},
 		done: make(chan struct{}),
 	}
 	j.wake.L = &j.mu
@@ -99,7 +98,7 @@ func (j *Journal) Append(r Record) {
 	j.mu.Lock()
 	j.queue = append(j.queue, r)
 	j.mu.Unlock()
-	j.pace.Arrived(len(r.Entries))
+	j.pace.arrived(len(r.Entries))
 	j.wake.Signal()
 }
 
@@ -147,8 +146,7 @@ func (j *Journal) run(w *writer) {
 		var tick, closing bool
 		records, tick, closing = j.take(records[:0])
 		if len(records) > 0 {
-			entries, size := measure(records)
-			j.pace.Begin(entries, size, entries > 1)
+			j.pace.begin(measure(records))
 			w.commit(records)
 			clear(records)
 			usedThisTick = true
@@ -168,6 +166,6 @@ func (j *Journal) run(w *writer) {
 			timer = time.AfterFunc(sealDelay, func() { j.signal(&j.tick) })
 			usedThisTick = false
 		}
-		j.pace.End()
+		j.pace.end()
 	}
 }

@@ -1,4 +1,4 @@
-package pace
+package journal
 
 import (
 	"testing"
@@ -7,13 +7,13 @@ import (
 )
 
 const (
-	interval  = time.Millisecond
-	batchTime = 200 * time.Microsecond
+	paceInterval = time.Millisecond
+	batchTime    = 200 * time.Microsecond
 )
 
 // queue is a paced queue whose batches each take batchTime, on a fake clock.
 type queue struct {
-	pacer    Pacer
+	pacer    pacer
 	requests chan func()
 	size     int
 	// paused is the part of the time that was spent in pauses.
@@ -23,7 +23,7 @@ type queue struct {
 
 func (q *queue) add(done func()) {
 	q.requests <- done
-	q.pacer.Arrived(1)
+	q.pacer.arrived(1)
 }
 
 // drain works for some time, or until nothing has come for that long.
@@ -40,13 +40,13 @@ func (q *queue) drain(span time.Duration) {
 		for len(q.requests) > 0 {
 			batch = append(batch, <-q.requests)
 		}
-		q.pacer.Begin(len(batch), len(batch)*q.size, len(batch) > 1)
+		q.pacer.begin(len(batch), len(batch)*q.size)
 		time.Sleep(batchTime)
 		for _, done := range batch {
 			done()
 		}
 		start := time.Now()
-		q.pacer.End()
+		q.pacer.end()
 		q.paused += time.Since(start)
 	}
 }
@@ -68,7 +68,7 @@ func (q *queue) during(span time.Duration, senders int, send func(stop <-chan st
 	}
 	q.drain(span)
 	close(stop)
-	time.Sleep(interval)
+	time.Sleep(paceInterval)
 }
 
 func (q *queue) atRate(span time.Duration, perSecond time.Duration) {
@@ -92,13 +92,13 @@ func (q *queue) inTurn(span time.Duration, senders int) {
 
 func withQueue(t *testing.T, test func(*testing.T, *queue)) {
 	synctest.Test(t, func(t *testing.T) {
-		test(t, &queue{pacer: Pacer{Interval: interval}, requests: make(chan func(), 1024), size: 128})
+		test(t, &queue{pacer: pacer{interval: paceInterval}, requests: make(chan func(), 1024), size: 128})
 	})
 }
 
 func TestSustainedLoadGetsOneBatchAnInterval(t *testing.T) {
 	withQueue(t, func(t *testing.T, q *queue) {
-		if q.atRate(100*interval, 20_000); q.batches < 100 || q.batches > 130 {
+		if q.atRate(100*paceInterval, 20_000); q.batches < 100 || q.batches > 130 {
 			t.Fatalf("%d batches in 100 intervals", q.batches)
 		}
 	})
@@ -106,10 +106,10 @@ func TestSustainedLoadGetsOneBatchAnInterval(t *testing.T) {
 
 func TestWhatGainsNothingNeverWaits(t *testing.T) {
 	for name, load := range map[string]func(*queue){
-		"one at a time": func(q *queue) { q.pacer.Interval *= 10; q.inTurn(100*interval, 1) },
-		"a trickle":     func(q *queue) { q.atRate(100*interval, 7000) },
-		"large batches": func(q *queue) { q.size = fullBytes / 2; q.atRate(50*interval, 20_000) },
-		"no interval":   func(q *queue) { q.pacer.Interval = 0; q.atRate(50*interval, 20_000) },
+		"one at a time": func(q *queue) { q.pacer.interval *= 10; q.inTurn(100*paceInterval, 1) },
+		"a trickle":     func(q *queue) { q.atRate(100*paceInterval, 7000) },
+		"large batches": func(q *queue) { q.size = fullBytes / 2; q.atRate(50*paceInterval, 20_000) },
+		"no interval":   func(q *queue) { q.pacer.interval = 0; q.atRate(50*paceInterval, 20_000) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			withQueue(t, func(t *testing.T, q *queue) {
@@ -123,7 +123,7 @@ func TestWhatGainsNothingNeverWaits(t *testing.T) {
 
 func TestSendersWhoAllWaitAreSeldomHeldUpAndPacingReturns(t *testing.T) {
 	withQueue(t, func(t *testing.T, q *queue) {
-		const span = 300 * interval
+		const span = 300 * paceInterval
 		if q.inTurn(span, 10); q.paused == 0 || q.paused > span/25 {
 			t.Fatalf("paused for %v of %v", q.paused, span)
 		}

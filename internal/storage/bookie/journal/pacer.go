@@ -1,15 +1,4 @@
-// Package pace spaces out the batches of a queue that is under sustained load,
-// so that each system call, and each wake-up that follows it, serves more entries.
-//
-// A pause pays only while work keeps arriving. Senders who are all waiting for
-// the queue gain nothing by it, and nor does a trickle. So a pause needs a high
-// rate, and is then judged by what it gathered: those in vain become rare.
-//
-// Invariants:
-//   - A pause follows a batch, and ends one interval after that batch began. So
-//     work that finds the queue at rest never waits.
-//   - A sender that has one entry at a time never causes a pause.
-package pace
+package journal
 
 import (
 	"sync"
@@ -17,23 +6,35 @@ import (
 	"time"
 )
 
+// This file spaces out the batches of a journal that is under sustained load,
+// so that each sync, and each wake-up that follows it, serves more entries.
+//
+// A pause pays only while work keeps arriving. Senders who are all waiting for
+// the journal gain nothing by it, and nor does a trickle. So a pause needs a high
+// rate, and is then judged by what it gathered: those in vain become rare.
+//
+// Invariants:
+//   - A pause follows a batch, and ends one interval after that batch began. So
+//     work that finds the journal at rest never waits.
+//   - A sender that has one entry at a time never causes a pause.
+
 const (
 	// minGathered is the fewest entries in an interval that are worth a pause, and
-	// window the number of intervals over which that rate is measured.
-	minGathered, window = 8, 4
+	// rateWindow the number of intervals over which that rate is measured.
+	minGathered, rateWindow = 8, 4
 	// maxBackoff bounds the batches that follow a vain pause without another.
 	maxBackoff = 1024
 	// fullBytes is the size from which a batch costs by the byte, not by the call.
 	fullBytes = 256 << 10
 )
 
-// Pacer paces the one goroutine that drains a queue. Arrived may be called from
+// pacer paces the journal's goroutine. arrived may be called from
 // any other. The zero value never pauses.
-type Pacer struct {
-	// Interval is the time from one batch to the next while they are paced.
-	Interval time.Duration
+type pacer struct {
+	// interval is the time from one batch to the next while they are paced.
+	interval time.Duration
 
-	// These belong to the draining goroutine. counted is the entries since
+	// These belong to the journal's goroutine. counted is the entries since
 	// countedFrom, and busy says that the last window had enough.
 	counted            int
 	countedFrom, began time.Time
@@ -48,8 +49,8 @@ type Pacer struct {
 	first, last time.Time
 }
 
-// Arrived notes a request that has just been queued.
-func (p *Pacer) Arrived(entries int) {
+// arrived notes a record that has just been queued.
+func (p *pacer) arrived(entries int) {
 	if !p.pausing.Load() {
 		return
 	}
@@ -62,28 +63,28 @@ func (p *Pacer) Arrived(entries int) {
 	p.entries, p.last = p.entries+entries, now
 }
 
-// Begin precedes a batch. It is crowded if more than one entry is under way.
-func (p *Pacer) Begin(entries, bytes int, crowded bool) {
-	if p.Interval <= 0 {
+// begin precedes a batch.
+func (p *pacer) begin(entries, bytes int) {
+	if p.interval <= 0 {
 		return
 	}
 	p.began = time.Now()
 	p.counted += entries
-	if intervals := p.began.Sub(p.countedFrom) / p.Interval; intervals >= window {
+	if intervals := p.began.Sub(p.countedFrom) / p.interval; intervals >= rateWindow {
 		p.busy = int64(p.counted/minGathered) >= int64(intervals)
 		p.counted, p.countedFrom = 0, p.began
 	}
-	p.due = p.busy && crowded && bytes < fullBytes && p.skip == 0
+	p.due = p.busy && entries > 1 && bytes < fullBytes && p.skip == 0
 	p.skip = max(p.skip-1, 0)
 }
 
-// End follows a batch, and pauses if that is likely to pay.
-func (p *Pacer) End() {
+// end follows a batch, and pauses if that is likely to pay.
+func (p *pacer) end() {
 	if !p.due {
 		return
 	}
 	p.due = false
-	switch pause := p.Interval - time.Since(p.began); {
+	switch pause := p.interval - time.Since(p.began); {
 	case pause <= 0:
 	case p.gather(pause):
 		p.backoff /= 4
@@ -94,7 +95,7 @@ func (p *Pacer) End() {
 }
 
 // gather pauses, and reports whether enough came, and not just in one burst.
-func (p *Pacer) gather(pause time.Duration) bool {
+func (p *pacer) gather(pause time.Duration) bool {
 	p.mu.Lock()
 	p.entries = 0
 	p.mu.Unlock()
