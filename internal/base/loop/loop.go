@@ -11,7 +11,13 @@
 // An event must not block. It starts I/O, which comes back as another event.
 package loop
 
-import "sync"
+import (
+	"runtime"
+	"sync"
+)
+
+// maxGatherPause is the most calls of Gather that pass between attempts that find nobody.
+const maxGatherPause = 255
 
 // Loop is a mailbox and the right to drain it. The zero value is ready.
 type Loop struct {
@@ -22,8 +28,12 @@ type Loop struct {
 	mu      sync.Mutex
 	mailbox []func()
 	running bool
+	gathers uint64 // Calls of Gather.
 
-	spare []func() // Belongs to whoever is running.
+	// These belong to whoever is running.
+	spare []func()
+	// After a yield that gathers nothing, pause grows, and so many chances are skipped.
+	pause, skipped int
 }
 
 // Post queues an event to run on another goroutine.
@@ -39,6 +49,50 @@ func (l *Loop) Post(event func()) {
 func (l *Loop) Run(event func()) {
 	if l.enqueue(event) && l.turn() {
 		go l.drain()
+	}
+}
+
+// Caller is one source of calls to a loop's Gather. The zero value is ready.
+type Caller struct {
+	last uint64 // The number of its last call. The loop's mutex guards it.
+}
+
+// Gather is Run for an event that many goroutines bring, and whose turn costs more than
+// the event. It may first yield to those that are ready to run, so that one turn serves
+// them all. It waits for no timer, and a caller that has the loop to itself never yields.
+func (l *Loop) Gather(caller *Caller, event func()) {
+	l.mu.Lock()
+	alone := caller.last == l.gathers
+	l.gathers++
+	caller.last = l.gathers
+	l.mailbox = append(l.mailbox, event)
+	idle := !l.running
+	l.running = true
+	l.mu.Unlock()
+	if !idle {
+		return
+	}
+	if !alone {
+		l.yield()
+	}
+	if l.turn() {
+		go l.drain()
+	}
+}
+
+// yield backs off while it gathers nothing, since it may wake a thread.
+func (l *Loop) yield() {
+	if l.skipped < l.pause {
+		l.skipped++
+		return
+	}
+	runtime.Gosched()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.skipped = 0; len(l.mailbox) > 1 {
+		l.pause = 0
+	} else {
+		l.pause = min(2*l.pause+1, maxGatherPause)
 	}
 }
 

@@ -15,7 +15,8 @@ func TestEventsRunAloneAndInEachPostersOrder(t *testing.T) {
 		total := 0
 		var wg sync.WaitGroup
 		for p := range posters {
-			post := []func(func()){l.Post, l.Run}[p%2]
+			var caller Caller
+			post := []func(func()){l.Post, l.Run, func(event func()) { l.Gather(&caller, event) }}[p%3]
 			wg.Go(func() {
 				for i := range each {
 					post(func() {
@@ -50,4 +51,23 @@ func TestEventsPostedDuringATurnShareTheNext(t *testing.T) {
 			t.Fatalf("got %v, want %v", log, want)
 		}
 	})
+}
+
+func TestGatherYieldsLessWhileItFindsNobody(t *testing.T) {
+	turns := 0
+	l := Loop{EndOfTurn: func() { turns++ }}
+	var callers [2]Caller
+	const calls = 1000
+	for range calls {
+		l.Gather(&callers[0], func() {})
+	}
+	if l.pause != 0 {
+		t.Fatal("a caller that had the loop to itself yielded")
+	}
+	for i := range calls {
+		l.Gather(&callers[i%2], func() {})
+	}
+	if l.pause != maxGatherPause || turns != 2*calls {
+		t.Fatalf("the pause is %d after %d turns, want %d after %d", l.pause, turns, maxGatherPause, 2*calls)
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"geminga/internal/base/loop"
 	"geminga/internal/topics/dedup"
 	"geminga/internal/topics/stream"
 )
@@ -44,6 +45,7 @@ type Producer struct {
 	answered chan struct{}
 	grant    Grant
 	refusal  error
+	caller   loop.Caller
 
 	// These belong to the loop.
 	attached bool

@@ -2,6 +2,7 @@ package topic
 
 import (
 	"slices"
+	"sync"
 	"time"
 
 	"geminga/internal/base/entry"
@@ -21,7 +22,7 @@ var (
 
 // Publication is consecutive entries from one producer.
 type Publication interface {
-	// Entries are given up to the topic.
+	// Entries are given up to the topic. The slice that lists them is lent until Done.
 	Entries() []entry.Entry
 	// Done is called once, on the topic's loop, in the order of publishing, and
 	// must not block or keep ids. Either each entry is durable under its id (P1), is
@@ -42,23 +43,49 @@ type pendingPublish struct {
 	end int64
 }
 
+// publishEvent carries a publication to the loop, without the allocation of a closure.
+type publishEvent struct {
+	producer    *Producer
+	publication Publication
+	run         func()
+}
+
+var publishEvents sync.Pool
+
+func newPublishEvent() *publishEvent {
+	e := new(publishEvent)
+	e.run = func() {
+		p, publication := e.producer, e.publication
+		e.producer, e.publication = nil, nil
+		publishEvents.Put(e)
+		p.publish(publication)
+	}
+	return e
+}
+
 // Publish appends entries to the log. The caller bounds how much is in flight.
 func (p *Producer) Publish(publication Publication) {
-	t := p.topic
-	t.host.Loop.Run(func() {
-		now := time.Now()
-		if !p.mayPublish(now) {
-			publication.Done(nil, ErrClosed)
-			return
-		}
-		p.inFlight++
-		pending := pendingPublish{producer: p, publication: publication, stored: publication.Entries()}
-		if p.marks != nil || t.screensEntries() {
-			pending.stored, pending.outcomes = t.screen(p, pending.stored)
-		}
-		pending.end = t.stream.Append(pending.stored, now)
-		t.pending = append(t.pending, pending)
-	})
+	e, ok := publishEvents.Get().(*publishEvent)
+	if !ok {
+		e = newPublishEvent()
+	}
+	e.producer, e.publication = p, publication
+	p.topic.host.Loop.Gather(&p.caller, e.run)
+}
+
+func (p *Producer) publish(publication Publication) {
+	t, now := p.topic, time.Now()
+	if !p.mayPublish(now) {
+		publication.Done(nil, ErrClosed)
+		return
+	}
+	p.inFlight++
+	pending := pendingPublish{producer: p, publication: publication, stored: publication.Entries()}
+	if p.marks != nil || t.screensEntries() {
+		pending.stored, pending.outcomes = t.screen(p, pending.stored)
+	}
+	pending.end = t.stream.Append(pending.stored, now)
+	t.pending = append(t.pending, pending)
 }
 
 func (p *Producer) mayPublish(now time.Time) bool {
