@@ -15,6 +15,7 @@ import (
 	"geminga/internal/base/wire/pulsarwire"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 	"geminga/internal/front/admission"
+	"geminga/internal/front/nowait"
 )
 
 const (
@@ -90,6 +91,10 @@ func newConn(s *Server, socket net.Conn, alreadyRead []byte, listenerName string
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.in.init(c, alreadyRead)
 	c.out.conn, c.holding.changed = c, newSignal()
+	if raw := nowait.Descriptor(socket); raw != nil {
+		c.in.useDescriptor(raw)
+		c.out.useCourier(s.couriers.Assign(), raw)
+	}
 	return c
 }
 

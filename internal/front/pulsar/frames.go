@@ -1,12 +1,18 @@
 package pulsar
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
+	"os"
+	"sync"
+	"syscall"
 
 	"geminga/internal/base/entry"
 	"geminga/internal/base/wire/pulsarwire"
+	"geminga/internal/front/nowait"
 	"geminga/internal/topics/throttle"
 )
 
@@ -17,18 +23,31 @@ const (
 	maxReadBuffer = 64 << 10
 )
 
+// readBuffers has a pool for each size. Each is four times the last.
+var readBuffers = [...]sync.Pool{
+	{New: func() any { return new(make([]byte, minReadBuffer)) }},
+	{New: func() any { return new(make([]byte, 4*minReadBuffer)) }},
+	{New: func() any { return new(make([]byte, maxReadBuffer)) }},
+}
+
 // frameReader cuts a connection's input into frames.
 type frameReader struct {
 	conn   *conn
-	buffer []byte
-	unread []byte // Within buffer.
-	full   bool   // The last read used all the room.
+	buffer *[]byte // Nil while a socket with a descriptor is silent between frames.
+	pool   int     // Of readBuffers.
+	unread []byte
+	full   bool // The last read used all the room.
+
+	raw     syscall.RawConn // Nil if the socket has no descriptor.
+	attempt func(fd uintptr) (done bool)
+	failure error // Of the last attempt.
 }
 
 func (r *frameReader) init(c *conn, alreadyRead []byte) {
-	r.conn, r.buffer = c, make([]byte, max(minReadBuffer, len(alreadyRead)))
-	r.unread = r.buffer[:copy(r.buffer, alreadyRead)]
+	r.conn, r.unread = c, bytes.Clone(alreadyRead)
 }
+
+func (r *frameReader) useDescriptor(raw syscall.RawConn) { r.raw, r.attempt = raw, r.tryRead }
 
 // limit is the largest frame. A stranger gets no more than the buffer.
 func (r *frameReader) limit() int {
@@ -57,17 +76,63 @@ func (r *frameReader) next() (frame []byte, ok bool, err error) {
 
 // fill reads once.
 func (r *frameReader) fill() error {
-	if r.full && len(r.buffer) < maxReadBuffer {
-		r.buffer = make([]byte, min(4*len(r.buffer), maxReadBuffer))
+	if r.raw != nil {
+		if err := r.raw.Read(r.attempt); err != nil {
+			return err
+		}
+		return r.failure
 	}
-	kept := copy(r.buffer, r.unread)
-	n, err := r.conn.socket.Read(r.buffer[kept:])
-	r.unread, r.full = r.buffer[:kept+n], kept+n == len(r.buffer)
+	n, err := r.conn.socket.Read(r.room())
 	if n > 0 {
-		r.conn.heard()
+		r.arrived(n)
 		return nil
 	}
 	return err
+}
+
+// tryRead reports false if the socket must be waited for.
+func (r *frameReader) tryRead(fd uintptr) (done bool) {
+	for r.failure = nil; ; {
+		switch n, err := nowait.Read(fd, r.room()); {
+		case n > 0:
+			r.arrived(n)
+		case err == nil:
+			r.failure = io.EOF
+		case errors.Is(err, syscall.EAGAIN):
+			if len(r.unread) == 0 {
+				readBuffers[r.pool].Put(r.buffer)
+				r.buffer, r.unread = nil, nil
+			}
+			return false
+		case errors.Is(err, syscall.EINTR):
+			continue
+		default:
+			r.failure = os.NewSyscallError("read", err)
+		}
+		return true
+	}
+}
+
+// room moves what is unread to the front of the buffer, and returns the rest of it.
+// That is never empty, since a frame that fills the largest buffer is read apart.
+func (r *frameReader) room() []byte {
+	for r.pool < len(readBuffers)-1 && (r.full || len(r.unread) >= minReadBuffer<<(2*r.pool)) {
+		r.buffer, r.full = nil, false
+		r.pool++
+	}
+	if r.buffer == nil {
+		r.buffer = readBuffers[r.pool].Get().(*[]byte)
+	}
+	buffer := *r.buffer
+	r.unread = buffer[:copy(buffer, r.unread)]
+	return buffer[len(r.unread):]
+}
+
+// arrived follows a read into room.
+func (r *frameReader) arrived(n int) {
+	r.unread = r.unread[:len(r.unread)+n]
+	r.full = len(r.unread) == len(*r.buffer)
+	r.conn.heard()
 }
 
 // largeFrame returns the size of a frame that has filled the buffer without

@@ -29,13 +29,15 @@ const (
 
 // outbox is the frames that wait for a connection's socket, in order.
 type outbox struct {
-	conn *conn
+	conn   *conn
+	errand errand
+	timed  bool // The socket has a write deadline. It belongs to whoever is writing.
 	// What is queued, not counting the write under way. They change under mu.
 	messageBytes, replyBytes atomic.Int64
 
 	mu       sync.Mutex
 	queued   *frames       // Nil if there are none.
-	writing  bool          // A goroutine is writing, and will take what is queued.
+	writing  bool          // A goroutine or the courier is writing, and will take what is queued.
 	owed     int           // Answers to come that the connection should not end without.
 	sealed   bool          // Whatever is queued from now on is discarded.
 	stalled  []*consumer   // Found no room, and wait to be woken.
@@ -48,6 +50,7 @@ type frames struct {
 	splices []splice
 	foreign []foreignMessage
 	vector  net.Buffers
+	written int // By a courier.
 }
 
 type splice struct {
@@ -177,19 +180,17 @@ func (o *outbox) startWriter() {
 		o.replyBytes.Store(0)
 	} else if !o.writing && o.queued != nil {
 		o.writing = true
-		go o.writeAll()
+		if e := &o.errand; e.courier != nil && o.queued.light() {
+			e.courier.Post(e.event)
+		} else {
+			go func() { o.writeAll(o.take()) }()
+		}
 	}
 }
 
-func (o *outbox) writeAll() {
-	for {
-		q, stalled := o.take()
-		if q == nil {
-			return
-		}
-		if len(stalled) > 0 {
-			go wakeAll(stalled) // They refill the queue during the write.
-		}
+// writeAll writes what has been taken, and goes on until nothing is queued.
+func (o *outbox) writeAll(q *frames) {
+	for ; q != nil; q = o.take() {
 		var err error
 		if len(q.foreign) == 0 {
 			err = o.write(q)
@@ -204,21 +205,24 @@ func (o *outbox) writeAll() {
 }
 
 // take returns what is queued. With nil, the writer's turn is over.
-func (o *outbox) take() (q *frames, stalled []*consumer) {
+func (o *outbox) take() (q *frames) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	q, o.queued, o.writing = o.queued, nil, o.queued != nil
 	o.noteProgress()
 	if q == nil {
-		return nil, nil
+		return nil
 	}
 	o.messageBytes.Store(0)
 	o.replyBytes.Store(0)
-	stalled, o.stalled = o.stalled, nil
-	for _, s := range stalled {
-		s.stalled = false
+	if len(o.stalled) > 0 {
+		for _, s := range o.stalled {
+			s.stalled = false
+		}
+		go wakeAll(o.stalled) // They refill the queue during the write.
+		o.stalled = nil
 	}
-	return q, stalled
+	return q
 }
 
 // wakeAll starts at a random consumer, since the first may take all the room.
@@ -242,6 +246,12 @@ func (o *outbox) write(q *frames) error {
 			return fmt.Errorf("%w: it has read next to nothing for %s", errUnresponsive, patience)
 		}
 		return err
+	}
+	if !o.timed {
+		o.timed = true
+		if err := socket.SetWriteDeadline(time.Now().Add(patience)); err != nil {
+			return err
+		}
 	}
 	for renewed := false; ; renewed = true {
 		n, err := writeBuffers(socket, &rest)
@@ -267,7 +277,7 @@ func writeBuffers(socket net.Conn, rest *net.Buffers) (int64, error) {
 }
 
 func (q *frames) spliced() net.Buffers {
-	from := 0
+	from := q.written
 	for _, s := range q.splices {
 		q.vector = append(q.vector, q.bytes[from:s.at], s.body)
 		from = s.at
@@ -289,5 +299,6 @@ func (q *frames) reset() {
 	clear(q.splices)
 	clear(q.foreign)
 	clear(q.vector)
+	q.written = 0
 	q.bytes, q.splices, q.foreign, q.vector = q.bytes[:0], q.splices[:0], q.foreign[:0], q.vector[:0]
 }

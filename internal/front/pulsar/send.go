@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync"
 
 	"geminga/internal/base/entry"
 	"geminga/internal/base/wire/pulsarwire"
@@ -194,16 +195,25 @@ type publication struct {
 	cost      int64
 	run       uint64
 	firstCRC  uint32
+}
 
-	// The arrays of a run of one, which is the usual length.
-	oneEntry    [1]entry.Entry
-	oneSequence [1]sequence
+// publications are reused with their arrays, but never with the entries' memory.
+var publications = sync.Pool{New: func() any { return new(publication) }}
+
+func (pub *publication) recycle() {
+	clear(pub.entries)
+	*pub = publication{entries: pub.entries[:0], sequences: pub.sequences[:0]}
+	publications.Put(pub)
 }
 
 func newPublication(p *producer, sends []send, run uint64, slab []byte, cost int64) *publication {
-	pub := &publication{producer: p, cost: cost, run: run, firstCRC: sends[0].crc}
-	if pub.entries, pub.sequences = pub.oneEntry[:], pub.oneSequence[:]; len(sends) > 1 {
-		pub.entries, pub.sequences = make([]entry.Entry, len(sends)), make([]sequence, len(sends))
+	pub := publications.Get().(*publication)
+	pub.producer, pub.cost, pub.run, pub.firstCRC = p, cost, run, sends[0].crc
+	// No credit counts arrays that are far too long.
+	if n := len(sends); cap(pub.entries) < n || cap(pub.sequences) < n || cap(pub.entries) > 4*n {
+		pub.entries, pub.sequences = make([]entry.Entry, n), make([]sequence, n)
+	} else {
+		pub.entries, pub.sequences = pub.entries[:n], pub.sequences[:n]
 	}
 	for i := range sends {
 		s := &sends[i]
@@ -238,6 +248,7 @@ func (pub *publication) Done(ids []entry.ID, err error) {
 	}
 	p.server.limits.Storing.Release(pub.cost)
 	p.sending.Release(pub.cost)
+	pub.recycle()
 }
 
 func refusalFor(outcome entry.ID) error {

@@ -1,8 +1,9 @@
 // Package pulsar serves Pulsar's binary protocol.
 //
-// Each connection has one goroutine that reads, and one that writes while there
-// is something to write. Sends, acknowledgements and permits go straight from
-// the reader to their topic's loop; any other request gets a goroutine.
+// Each connection has one goroutine that reads. Its writes are made by a courier
+// that it shares, or by a goroutine of its own if they may have to wait. Sends,
+// acknowledgements and permits go straight from the reader to their topic's loop;
+// any other request gets a goroutine.
 //
 // Invariants:
 //   - No command has an effect before its caller is authenticated and authorized.
@@ -34,6 +35,7 @@ import (
 	"geminga/internal/cluster/broker"
 	"geminga/internal/cluster/peer"
 	"geminga/internal/front/admission"
+	"geminga/internal/front/nowait"
 	"geminga/internal/topics/access"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/policy"
@@ -92,6 +94,7 @@ type Options struct {
 type Server struct {
 	opts         Options
 	limits       *admission.Limits
+	couriers     *nowait.Couriers
 	heldBytes    atomic.Int64 // Of sends that wait for a limit.
 	watchedBytes atomic.Int64
 	rehearsals   chan struct{} // A slot for each one under way.
@@ -114,7 +117,7 @@ func NewServer(opts Options) *Server {
 		opts.Dial = peer.DialTCP
 	}
 	s := &Server{
-		opts: opts, limits: admission.New(opts.PublishBufferBytes),
+		opts: opts, limits: admission.New(opts.PublishBufferBytes), couriers: nowait.NewCouriers(),
 		// Random, so that names are unique across brokers and restarts.
 		namePrefix: fmt.Sprintf("%s-%016x", opts.Cluster, rand.Uint64()),
 		conns:      map[*conn]struct{}{},
