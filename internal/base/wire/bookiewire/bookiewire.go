@@ -4,10 +4,10 @@ package bookiewire
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"math/bits"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 )
@@ -50,6 +50,17 @@ type Entry struct {
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
+// wordTables advance a checksum by eight bytes at once. Table i is for a byte that i more follow.
+var wordTables = func() *[8]crc32.Table {
+	t := &[8]crc32.Table{*castagnoli}
+	for i := 1; i < len(t); i++ {
+		for b, crc := range t[i-1] {
+			t[i][b] = t[0][byte(crc)] ^ crc>>8
+		}
+	}
+	return t
+}()
+
 // Seal sets the checksum.
 func (e *Entry) Seal() { e.Checksum = e.sum() }
 
@@ -58,15 +69,12 @@ func (e *Entry) Intact() bool { return e.Checksum == e.sum() }
 
 // sum is the CRC-32C of the four numbers, big-endian, and then the payload.
 func (e *Entry) sum() uint32 {
-	var head [32]byte
-	binary.BigEndian.PutUint64(head[0:], uint64(e.Ledger))
-	binary.BigEndian.PutUint64(head[8:], uint64(e.ID))
-	binary.BigEndian.PutUint64(head[16:], uint64(e.LAC))
-	binary.BigEndian.PutUint64(head[24:], uint64(e.Length))
-	// By table, since crc32.Update would move head to the heap.
-	crc := ^uint32(0)
-	for _, b := range head {
-		crc = castagnoli[byte(crc)^b] ^ crc>>8
+	// By table, since crc32.Update would move the numbers to the heap.
+	crc, t := ^uint32(0), wordTables
+	for _, number := range [...]int64{e.Ledger, e.ID, e.LAC, e.Length} {
+		w := bits.ReverseBytes64(uint64(number)) ^ uint64(crc)
+		crc = t[7][byte(w)] ^ t[6][byte(w>>8)] ^ t[5][byte(w>>16)] ^ t[4][byte(w>>24)] ^
+			t[3][byte(w>>32)] ^ t[2][byte(w>>40)] ^ t[1][byte(w>>48)] ^ t[0][byte(w>>56)]
 	}
 	return crc32.Update(^crc, castagnoli, e.Payload)
 }
