@@ -26,8 +26,8 @@ func cpuTime(b *testing.B) time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// pump adds count entries to ledger 1, one to an add, in rounds of inFlight.
-func pump(b *testing.B, bookie *Bookie, count, inFlight, size int) {
+// pump adds count entries to ledgers from 1 in turn, one to an add, in rounds of inFlight.
+func pump(b *testing.B, bookie *Bookie, ledgers, count, inFlight, size int) {
 	payload, round := make([]byte, size), make([]bookiewire.Entry, inFlight)
 	finished := make(chan struct{}, 1)
 	var left int
@@ -42,7 +42,7 @@ func pump(b *testing.B, bookie *Bookie, count, inFlight, size int) {
 	for id := 0; id < count; id += inFlight {
 		left = min(inFlight, count-id)
 		for i := range left {
-			round[i] = bookiewire.Entry{Ledger: 1, ID: int64(id + i), Payload: payload}
+			round[i] = bookiewire.Entry{Ledger: int64(1 + (id+i)%ledgers), ID: int64((id + i) / ledgers), Payload: payload}
 			round[i].Seal()
 			bookie.Add(bookiewire.Add{Entries: round[i : i+1]}, done)
 		}
@@ -51,8 +51,10 @@ func pump(b *testing.B, bookie *Bookie, count, inFlight, size int) {
 }
 
 func BenchmarkAdd(b *testing.B) {
-	for _, c := range []struct{ inFlight, size int }{{1, 128}, {100, 128}, {2000, 128}, {64, 128 << 10}} {
-		b.Run(fmt.Sprintf("inFlight=%d/size=%d", c.inFlight, c.size), func(b *testing.B) {
+	for _, c := range []struct{ ledgers, inFlight, size int }{
+		{1, 1, 128}, {1, 100, 128}, {1, 2000, 128}, {10_000, 2000, 128}, {1, 64, 128 << 10},
+	} {
+		b.Run(fmt.Sprintf("ledgers=%d/inFlight=%d/size=%d", c.ledgers, c.inFlight, c.size), func(b *testing.B) {
 			opts, syncs := diskOptions(b), make([]time.Duration, 0, 1<<16)
 			opts.OnSync = func(took time.Duration) { syncs = append(syncs, took) }
 			bookie, err := Open(opts)
@@ -61,7 +63,7 @@ func BenchmarkAdd(b *testing.B) {
 			b.ReportAllocs()
 			b.ResetTimer()
 			cpu := cpuTime(b)
-			pump(b, bookie, b.N, c.inFlight, c.size)
+			pump(b, bookie, c.ledgers, b.N, c.inFlight, c.size)
 			b.StopTimer()
 			b.ReportMetric(float64(cpuTime(b)-cpu)/float64(b.N), "cpu-ns/op")
 			must(b, bookie.Close())
@@ -77,7 +79,7 @@ func BenchmarkCatchUp(b *testing.B) {
 	opts := diskOptions(b)
 	bookie, err := Open(opts)
 	must(b, err)
-	pump(b, bookie, count, 2000, size)
+	pump(b, bookie, 1, count, 2000, size)
 	must(b, bookie.Close())
 	bookie, err = Open(opts)
 	must(b, err)

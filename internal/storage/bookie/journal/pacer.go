@@ -28,8 +28,8 @@ const (
 	fullBytes = 256 << 10
 )
 
-// pacer paces the journal's goroutine. arrived may be called from
-// any other. The zero value never pauses.
+// pacer paces the journal's goroutine. Any other may call arrived.
+// The zero value never pauses.
 type pacer struct {
 	// interval is the time from one batch to the next while they are paced.
 	interval time.Duration

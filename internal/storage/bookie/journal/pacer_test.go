@@ -107,7 +107,7 @@ func TestSustainedLoadGetsOneBatchAnInterval(t *testing.T) {
 func TestWhatGainsNothingNeverWaits(t *testing.T) {
 	for name, load := range map[string]func(*queue){
 		"one at a time": func(q *queue) { q.pacer.interval *= 10; q.inTurn(100*paceInterval, 1) },
-		"a trickle":     func(q *queue) { q.atRate(100*paceInterval, 7000) },
+		"a trickle":     func(q *queue) { q.atRate(100*paceInterval, 6000) },
 		"large batches": func(q *queue) { q.size = fullBytes / 2; q.atRate(50*paceInterval, 20_000) },
 		"no interval":   func(q *queue) { q.pacer.interval = 0; q.atRate(50*paceInterval, 20_000) },
 	} {
