@@ -23,6 +23,9 @@ type Config struct {
 	// Topic names the topic, or with several is the prefix of their names.
 	Topic  string
 	Topics int
+	// SplitTopics gives each topic to only one of the producers. A message then
+	// passes through every topic before the warm-up, which may be too short for that.
+	SplitTopics bool
 
 	// Producers each have a connection, and write to every topic in turn.
 	Producers int
@@ -45,11 +48,17 @@ type Config struct {
 	Consumers int
 	// SubscriptionType is one of Pulsar's four.
 	SubscriptionType string
+	// FromStart begins a subscription at its topic's first message, not at the next.
+	FromStart bool
+	// KeepSubscriptions leaves them behind, where they retain what follows.
+	KeepSubscriptions bool
 
 	// Warmup is load that comes first and is not measured.
 	Warmup time.Duration
 	// Duration is the measured window. Zero lasts until the context ends.
 	Duration time.Duration
+	// Drain bounds the wait for what is outstanding after the window. Zero means 10 s.
+	Drain time.Duration
 
 	Credentials pulsarclient.Credentials
 }
@@ -96,7 +105,9 @@ func (c Config) Validate() error {
 		return errors.New("batch-delay must be above zero when batching")
 	case c.Subscriptions*c.Consumers > maxConnections:
 		return fmt.Errorf("subscriptions times consumers is over %d; lower one of them", maxConnections)
-	case inFlight*int64(c.Topics) > maxInFlight:
+	case c.SplitTopics && c.Topics < c.Producers:
+		return fmt.Errorf("%d topics cannot be split among %d producers; use more topics", c.Topics, c.Producers)
+	case inFlight*int64(c.topicsOf(0)) > maxInFlight:
 		return fmt.Errorf("producers times in-flight times topics is over %d; lower one of them", maxInFlight)
 	case inFlight*int64(c.Size) > maxInFlightBytes:
 		return fmt.Errorf("producers times in-flight times size is over %d GiB; lower one of them", maxInFlightBytes>>30)
@@ -113,6 +124,14 @@ func (c Config) topicNames() []string {
 		names[i] = fmt.Sprintf("%s-%d", c.Topic, i)
 	}
 	return names
+}
+
+// topicsOf is the number of topics that a producer writes to.
+func (c Config) topicsOf(producer int) int {
+	if !c.SplitTopics {
+		return c.Topics
+	}
+	return (c.Topics + c.Producers - 1 - producer) / c.Producers
 }
 
 // maxBacklog is how many messages producers may run ahead of the average

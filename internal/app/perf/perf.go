@@ -9,6 +9,7 @@
 package perf
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,8 +22,9 @@ import (
 
 const (
 	progressInterval = time.Second
-	// drainTimeout bounds the wait for messages outstanding at the window's end.
-	drainTimeout = 10 * time.Second
+	defaultDrain     = 10 * time.Second
+	// primeTimeout bounds the wait for a first message through every topic.
+	primeTimeout = 5 * time.Minute
 	// pollInterval paces the waits for consumers to catch up. Polling keeps
 	// signalling off the path of each message.
 	pollInterval = time.Millisecond
@@ -37,7 +39,7 @@ type Driver interface {
 	// NewProducer opens a producer for the topics on a connection of its own.
 	// It calls receipt once for each payload, and is then done with it.
 	NewProducer(ctx context.Context, topics []string, receipt func(payload []byte, err error)) (Send, error)
-	// Close removes the subscriptions and closes all connections.
+	// Close removes the subscriptions, unless they are to be kept, and closes all connections.
 	Close() error
 }
 
@@ -50,6 +52,8 @@ type Hooks struct {
 	Progress func(Progress)
 	// WindowOpened and WindowClosed bracket the measured window.
 	WindowOpened, WindowClosed func()
+	// Until ends the window early when it is closed. What was due is still waited for.
+	Until <-chan struct{}
 }
 
 // run is the state that producers, consumers and the coordinator share.
@@ -61,7 +65,10 @@ type run struct {
 	// Payloads carry times as offsets from epoch, which is monotonic.
 	epoch time.Time
 	// Messages are due from start until end.
-	start, end time.Duration
+	start time.Duration
+	end   atomic.Int64
+	// primed counts the messages that were sent before start.
+	primed int64
 
 	sent                       atomic.Int64
 	producing                  atomic.Int64
@@ -69,6 +76,8 @@ type run struct {
 }
 
 func (r *run) now() time.Duration { return time.Since(r.epoch) }
+
+func (r *run) endsAt() time.Duration { return time.Duration(r.end.Load()) }
 
 // Run applies the load through driver, and closes the driver.
 //
@@ -96,9 +105,16 @@ func Run(ctx context.Context, driver Driver, cfg Config, hooks Hooks) (_ *Result
 		return nil, err
 	}
 
-	r.start, r.end = r.now(), math.MaxInt64
+	if cfg.SplitTopics {
+		if err := r.prime(runCtx, producers); err != nil {
+			return nil, err
+		}
+	}
+
+	r.start = r.now()
+	r.end.Store(math.MaxInt64)
 	if cfg.Duration > 0 {
-		r.end = r.start + cfg.Warmup + cfg.Duration
+		r.end.Store(int64(r.start + cfg.Warmup + cfg.Duration))
 	}
 	var running sync.WaitGroup
 	r.producing.Store(int64(len(producers)))
@@ -137,13 +153,35 @@ func (r *run) connect(ctx context.Context, driver Driver) ([]*producer, error) {
 	producers := make([]*producer, r.cfg.Producers)
 	for i := range producers {
 		p := newProducer(r, i)
+		own := topics[:p.topics]
+		if r.cfg.SplitTopics {
+			topics = topics[p.topics:]
+		}
 		var err error
-		if p.send, err = driver.NewProducer(ctx, topics, p.confirmed); err != nil {
+		if p.send, err = driver.NewProducer(ctx, own, p.confirmed); err != nil {
 			return nil, err
 		}
 		producers[i] = p
 	}
 	return producers, nil
+}
+
+// prime passes one message through each topic, and leaves it out of every figure.
+func (r *run) prime(ctx context.Context, producers []*producer) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, primeTimeout, fmt.Errorf("it took over %v", primeTimeout))
+	defer cancel()
+	var sending sync.WaitGroup
+	for _, p := range producers {
+		sending.Go(func() { p.touchTopics(ctx) })
+	}
+	sending.Wait()
+	r.drain(ctx, primeTimeout)
+	if ctx.Err() != nil {
+		return fmt.Errorf("pass a first message through each topic: %w", context.Cause(ctx))
+	}
+	r.primed = r.sent.Load()
+	r.collect(newSample())
+	return nil
 }
 
 // measure follows the warm-up, the window and the drain.
@@ -157,11 +195,26 @@ func (r *run) measure(ctx context.Context, hooks Hooks) *Result {
 		}
 	}
 	call(hooks.WindowOpened)
-	window := r.watch(ctx, r.end, false, hooks.Progress)
+	window := r.watchWindow(ctx, hooks)
 	call(hooks.WindowClosed)
 	result := window.result(r.cfg)
-	r.drain(ctx)
+	result.drain = cmp.Or(r.cfg.Drain, defaultDrain)
+	r.drain(ctx, result.drain)
 	return r.finish(ctx, result, window)
+}
+
+func (r *run) watchWindow(ctx context.Context, hooks Hooks) *sample {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-hooks.Until:
+			r.end.Store(int64(min(r.now(), r.endsAt())))
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return r.watch(ctx, r.endsAt(), false, hooks.Progress)
 }
 
 // finish adds the latencies of late arrivals, and counts what never arrived.
@@ -169,7 +222,7 @@ func (r *run) finish(ctx context.Context, result *Result, measured *sample) *Res
 	measured.add(r.collect(newSample()))
 	result.setLatencies(measured)
 	result.Interrupted = ctx.Err() != nil
-	result.Unsent = max(0, r.due()-r.sent.Load())
+	result.Unsent = max(0, r.primed+r.due()-r.sent.Load())
 	result.Unconfirmed = r.unconfirmed()
 	result.Undelivered = max(0, r.undelivered())
 	return result
@@ -206,8 +259,8 @@ func (r *run) collect(s *sample) *sample {
 	return s
 }
 
-func (r *run) drain(ctx context.Context) {
-	deadline := r.now() + drainTimeout
+func (r *run) drain(ctx context.Context, limit time.Duration) {
+	deadline := r.now() + limit
 	for r.producing.Load() > 0 || r.unconfirmed() > 0 || r.undelivered() > 0 {
 		if r.now() > deadline || !sleep(ctx, pollInterval) {
 			return
@@ -217,7 +270,7 @@ func (r *run) drain(ctx context.Context) {
 
 // due is the number of messages that the rate has called for so far.
 func (r *run) due() int64 {
-	return int64((min(r.now(), r.end) - r.start).Seconds() * r.cfg.Rate)
+	return int64((min(r.now(), r.endsAt()) - r.start).Seconds() * r.cfg.Rate)
 }
 
 func (r *run) unconfirmed() int64 { return r.sent.Load() - r.receipt.count() }

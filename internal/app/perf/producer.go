@@ -28,7 +28,9 @@ func readStamp(payload []byte, runID uint64) (due time.Duration, ok bool) {
 type producer struct {
 	run   *run
 	index int
-	send  Send
+	// send takes the index of one of its topics.
+	send   Send
+	topics int
 	// free holds the payloads that are not in flight. There are InFlight in
 	// all, so taking one is the permission to send and returning one never blocks.
 	free                chan []byte
@@ -37,7 +39,7 @@ type producer struct {
 
 func newProducer(r *run, index int) *producer {
 	p := &producer{
-		run: r, index: index, free: make(chan []byte, r.cfg.InFlight),
+		run: r, index: index, topics: r.cfg.topicsOf(index), free: make(chan []byte, r.cfg.InFlight),
 		sendDelay: r.sendDelay.shard(index), receipts: r.receipt.shard(index),
 	}
 	// Random bytes, so that no layer gains by compressing them.
@@ -60,7 +62,7 @@ func (p *producer) produce(ctx context.Context) error {
 		var due time.Duration
 		if paced {
 			due = r.start + time.Duration(float64(n)/cfg.Rate*float64(time.Second))
-			if due >= r.end {
+			if due >= r.endsAt() {
 				return nil
 			}
 			if err := alarm.wait(ctx, due-r.now()); err != nil {
@@ -73,17 +75,32 @@ func (p *producer) produce(ctx context.Context) error {
 		}
 		if now := r.now(); paced {
 			p.sendDelay.record(now - due)
-		} else if due = now; due >= r.end {
+		} else if due = now; due >= r.endsAt() {
 			return nil
 		}
 		var key string
 		if cfg.Keys > 0 {
 			key = strconv.Itoa(n % cfg.Keys)
 		}
-		writeStamp(payload, r.id, due)
-		r.sent.Add(1)
-		p.send(ctx, (p.index+turn)%cfg.Topics, key, payload)
+		p.stampAndSend(ctx, (p.index+turn)%p.topics, key, payload, due)
 	}
+}
+
+// touchTopics sends a message to each of its topics, unless ctx ends.
+func (p *producer) touchTopics(ctx context.Context) {
+	for topic := range p.topics {
+		payload, ok := p.admit(ctx)
+		if !ok {
+			return
+		}
+		p.stampAndSend(ctx, topic, "", payload, p.run.now())
+	}
+}
+
+func (p *producer) stampAndSend(ctx context.Context, topic int, key string, payload []byte, due time.Duration) {
+	writeStamp(payload, p.run.id, due)
+	p.run.sent.Add(1)
+	p.send(ctx, topic, key, payload)
 }
 
 // admit waits until consumers are near the tail and a payload is free.

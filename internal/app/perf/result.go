@@ -57,6 +57,9 @@ type Result struct {
 	Unsent      int64 `json:"unsent"`
 	Unconfirmed int64 `json:"unconfirmed"`
 	Undelivered int64 `json:"undelivered"`
+
+	// drain is the longest that they were waited for.
+	drain time.Duration
 }
 
 func (s *sample) result(cfg Config) *Result {
@@ -87,7 +90,7 @@ func (r *Result) Shortfall() error {
 	if r.Interrupted || r.outstanding() == "" {
 		return nil
 	}
-	return fmt.Errorf("%s messages remained %v after the run; lower the load, or check the server", r.outstanding(), drainTimeout)
+	return fmt.Errorf("%s messages remained %v after the run; lower the load, or check the server", r.outstanding(), r.drain)
 }
 
 // WriteText writes the result as a table.
