@@ -23,7 +23,7 @@ const (
 // writeBacklog returns once count unbatched messages of one size are confirmed.
 func writeBacklog(ctx context.Context, newDriver driverMaker, topic string, count int64, size int) (err error) {
 	cfg := perf.DefaultConfig()
-	cfg.InFlight = backlogInFlight
+	cfg.Topic, cfg.InFlight, cfg.KeepSubscriptions = topic, backlogInFlight, true
 	driver, err := newDriver(cfg)
 	if err != nil {
 		return err

@@ -35,12 +35,20 @@ type layout struct {
 	allRoles bool
 }
 
-func (q quorums) flags() []string {
+// settings are named alike in geminga and in Pulsar.
+func (q quorums) settings() []string {
 	return []string{
-		"--set", fmt.Sprint("managedLedgerDefaultEnsembleSize=", q.ensemble),
-		"--set", fmt.Sprint("managedLedgerDefaultWriteQuorum=", q.write),
-		"--set", fmt.Sprint("managedLedgerDefaultAckQuorum=", q.ack),
+		fmt.Sprint("managedLedgerDefaultEnsembleSize=", q.ensemble),
+		fmt.Sprint("managedLedgerDefaultWriteQuorum=", q.write),
+		fmt.Sprint("managedLedgerDefaultAckQuorum=", q.ack),
 	}
+}
+
+func (q quorums) flags() (flags []string) {
+	for _, setting := range q.settings() {
+		flags = append(flags, "--set", setting)
+	}
+	return flags
 }
 
 // A site starts clusters, one at a time.

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"geminga/internal/app/perf"
@@ -15,40 +16,59 @@ type footprint struct {
 	IdleSeconds         float64 `json:"idleSeconds"`
 	IdleResidentMB      float64 `json:"idleResidentMB"`
 	IdleCPUPercent      float64 `json:"idleCPUPercent"` // of one core
-
-	product string
 }
 
-// measureFootprint takes a server that has only just become ready.
-func measureFootprint(ctx context.Context, t target, s *server, idle time.Duration) (footprint, error) {
-	confirmed, err := firstReceipt(ctx, s)
-	if err != nil {
-		return footprint{}, err
+// footprintTargets are the first lone server of each product, since settings
+// that tune a loaded server change nothing at rest.
+func footprintTargets(chosen []target) (picked []target) {
+	for _, t := range chosen {
+		if !t.clustered && !slices.ContainsFunc(picked, func(other target) bool { return other.product == t.product }) {
+			picked = append(picked, t)
+		}
 	}
-	f := footprint{
-		Target: t.name, product: t.product,
-		FirstReceiptSeconds: confirmed.Sub(s.launched).Seconds(), IdleSeconds: idle.Seconds(),
+	return picked
+}
+
+// measureFootprints starts the servers one after another, and lets them rest together.
+func (b *bench) measureFootprints(ctx context.Context, chosen []target) {
+	var resting []*deployment
+	toReceipt := map[string]time.Duration{}
+	for _, t := range footprintTargets(chosen) {
+		b.attempt(ctx, b.deploy(ctx, t), workload{name: footprintName}, func(d *deployment) error {
+			confirmed, err := firstReceipt(ctx, d.servers[0])
+			if err == nil {
+				resting, toReceipt[d.name] = append(resting, d), confirmed.Sub(d.servers[0].launched)
+			}
+			return err
+		})
 	}
-	logf("%s: first receipt after %.3f s; idling for %v", t.name, f.FirstReceiptSeconds, idle)
-	before, err := s.cpuTime()
-	if err != nil {
-		return f, err
+	before := make([]usageMark, len(resting))
+	for i, d := range resting {
+		before[i] = markUsage(d.servers)
 	}
-	if err := sleep(ctx, idle); err != nil {
-		return f, err
+	b.logf("resting for %v", b.idle)
+	if sleep(ctx, b.idle) != nil {
+		return
 	}
-	after, err := s.cpuTime()
-	if err != nil {
-		return f, err
+	for i, d := range resting {
+		b.attempt(ctx, d, workload{name: footprintName}, func(d *deployment) error {
+			after := markUsage(d.servers)
+			if err := errors.Join(before[i].err, after.err); err != nil {
+				return err
+			}
+			b.report.Footprints = append(b.report.Footprints, footprint{
+				Target: d.name, FirstReceiptSeconds: toReceipt[d.name].Seconds(), IdleSeconds: b.idle.Seconds(), IdleResidentMB: after.residentMB,
+				IdleCPUPercent: 100 * (sum(after.servers) - sum(before[i].servers)).Seconds() / b.idle.Seconds(),
+			})
+			return nil
+		})
 	}
-	f.IdleCPUPercent = 100 * (after - before).Seconds() / idle.Seconds()
-	f.IdleResidentMB, err = s.residentMB()
-	return f, err
 }
 
 // firstReceipt sends one message, and returns when it was confirmed.
 func firstReceipt(ctx context.Context, s *server) (_ time.Time, err error) {
 	cfg := perf.DefaultConfig()
+	cfg.Topic = footprintName
 	driver, err := s.newDriver(cfg)
 	if err != nil {
 		return time.Time{}, err

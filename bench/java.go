@@ -7,10 +7,21 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+
+	"geminga/test/jdk"
 )
 
 // minJava is the first long-term release that knows every flag we pass.
 const minJava = 25
+
+// installJava returns a Java that is new enough, and the class path of what pom depends on.
+func installJava(ctx context.Context, name string, pom []byte) (java, classpath string, err error) {
+	if java, err = jdk.Find(ctx, minJava); err != nil {
+		return "", "", fmt.Errorf("%w, or pass --targets geminga", err)
+	}
+	jars, err := fetchJars(ctx, name, pom)
+	return java, filepath.Join(jars, "*"), err
+}
 
 // fetchJars returns a cached directory of the jars that pom depends on.
 func fetchJars(ctx context.Context, name string, pom []byte) (string, error) {

@@ -4,13 +4,9 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
-
-	"geminga/test/jdk"
 )
 
 //go:embed kafka.pom.xml
@@ -18,15 +14,6 @@ var kafkaPOM []byte
 
 // kafkaVersion is the version that kafka.pom.xml names.
 const kafkaVersion = "4.4.0"
-
-var kafkaPeer = peer{
-	name: "kafka", title: "Apache Kafka " + kafkaVersion, rival: "kafka",
-	targets: []target{
-		{name: gemingaName, install: gemingaSpeaking(protocol{"--kafka-port", kafkaDriverAt})},
-		{name: "kafka", jvm: true, install: kafkaWith("log.flush.interval.messages=1")},
-		{name: "kafka-unsynced", jvm: true, install: kafkaWith()},
-	},
-}
 
 // kafkaSettings are those that Kafka ships for a single node.
 var kafkaSettings = []string{
@@ -45,15 +32,11 @@ var kafkaJVMFlags = []string{
 // kafkaWith installs one node of Apache Kafka with extra settings.
 func kafkaWith(extra ...string) func(context.Context, *rig) (launcher, error) {
 	return func(ctx context.Context, _ *rig) (launcher, error) {
-		java, err := jdk.Find(ctx, minJava)
-		if err != nil {
-			return nil, fmt.Errorf("%w, or pass --targets geminga", err)
-		}
-		jars, err := fetchJars(ctx, "kafka-"+kafkaVersion, kafkaPOM)
+		java, classpath, err := installJava(ctx, "kafka-"+kafkaVersion, kafkaPOM)
 		if err != nil {
 			return nil, err
 		}
-		return func(dir string) (launch, error) { return kafkaLaunch(ctx, java, filepath.Join(jars, "*"), dir, extra) }, nil
+		return func(dir string) (launch, error) { return kafkaLaunch(ctx, java, classpath, dir, extra) }, nil
 	}
 }
 
@@ -69,8 +52,8 @@ func kafkaLaunch(ctx context.Context, java, classpath, dir string, extra []strin
 		"controller.quorum.voters=1@" + controller,
 		"log.dirs=" + filepath.ToSlash(filepath.Join(dir, "data")),
 	})
-	conf := filepath.Join(dir, "server.properties")
-	if err := os.WriteFile(conf, []byte(strings.Join(settings, "\n")+"\n"), 0o644); err != nil {
+	conf, err := writeSettings(dir, "server.properties", settings)
+	if err != nil {
 		return launch{}, err
 	}
 	format := exec.CommandContext(ctx, java, "-cp", classpath, "kafka.tools.StorageTool", "format", "--cluster-id", "bench", "--config", conf)
@@ -78,8 +61,8 @@ func kafkaLaunch(ctx context.Context, java, classpath, dir string, extra []strin
 		return launch{}, fmt.Errorf("format Kafka's directory: %w\n%s", err, out)
 	}
 	return launch{
-		argv:      slices.Concat([]string{java}, kafkaJVMFlags, []string{"-cp", classpath, "kafka.Kafka", conf}),
-		ready:     func(ctx context.Context) error { return pingKafka(ctx, clients) },
-		newDriver: kafkaDriverAt(ports[0]),
+		argv:  slices.Concat([]string{java}, kafkaJVMFlags, []string{"-cp", classpath, "kafka.Kafka", conf}),
+		ready: func(ctx context.Context) error { return pingKafka(ctx, clients) },
+		port:  ports[0], newDriver: kafkaDriverAt(ports[0]),
 	}, nil
 }

@@ -5,16 +5,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"geminga/internal/app/perf"
 )
 
-const kafkaSetupTimeout = time.Minute
+const (
+	kafkaSetupTimeout = 5 * time.Minute
+	// kafkaTopicsAtOnce keeps a request within what Kafka's controller takes in one step.
+	kafkaTopicsAtOnce = 500
+	// A group's members learn of a rebalance from their heartbeats, which are 3 s apart by default.
+	kafkaSharedHeartbeat = 250 * time.Millisecond
+)
 
 // kafkaDriver drives any server of Kafka's protocol through franz-go, which by
 // default is idempotent, waits for all replicas, and commits offsets every 5 s.
@@ -25,6 +33,8 @@ type kafkaDriver struct {
 	cfg  perf.Config
 
 	created bool
+	// end is where the topics ended before this load. Only a topic of one partition is used twice.
+	end     int64
 	clients []*kgo.Client
 	// joined has a channel for each consumer, which closes when it has partitions.
 	joined    []chan struct{}
@@ -46,14 +56,8 @@ func pingKafka(ctx context.Context, addr string) error {
 	return client.Ping(ctx)
 }
 
-// connect opens a client, once the topics exist.
-func (d *kafkaDriver) connect(ctx context.Context, topics []string, options ...kgo.Opt) (*kgo.Client, error) {
-	if !d.created {
-		if err := d.create(ctx, topics); err != nil {
-			return nil, fmt.Errorf("create %q: %w", d.cfg.Topic, err)
-		}
-		d.created = true
-	}
+// connect opens a client, which Close closes.
+func (d *kafkaDriver) connect(options ...kgo.Opt) (*kgo.Client, error) {
 	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(d.addr))...)
 	if err == nil {
 		d.clients = append(d.clients, client)
@@ -61,36 +65,64 @@ func (d *kafkaDriver) connect(ctx context.Context, topics []string, options ...k
 	return client, err
 }
 
-// create returns when every partition answers, as a client that finds one missing waits for seconds.
+// create makes the topics on its first call. It returns when every partition
+// answers, as a client that finds one missing waits for seconds.
 func (d *kafkaDriver) create(ctx context.Context, topics []string) error {
+	if d.created {
+		return nil
+	}
+	d.created = true
 	ctx, cancel := context.WithTimeout(ctx, kafkaSetupTimeout)
 	defer cancel()
-	admin, err := kadm.NewOptClient(kgo.SeedBrokers(d.addr), kgo.MetadataMinAge(10*time.Millisecond))
+	admin, err := kadm.NewOptClient(kgo.SeedBrokers(d.addr), kgo.MetadataMinAge(10*time.Millisecond), kgo.RequestTimeoutOverhead(time.Minute))
 	if err != nil {
 		return err
 	}
 	defer admin.Close()
-	created, err := admin.CreateTopics(ctx, int32(d.cfg.Consumers), -1, nil, topics...)
-	if err := cmp.Or(err, created.Error()); err != nil {
-		return err
+	for some := range slices.Chunk(topics, kafkaTopicsAtOnce) {
+		created, err := admin.CreateTopics(ctx, int32(d.cfg.Consumers), -1, nil, some...)
+		if err = cmp.Or(err, created.Error()); err == nil || errors.Is(err, kerr.TopicAlreadyExists) {
+			err = d.awaitPartitions(ctx, admin, some)
+		}
+		if err != nil {
+			return fmt.Errorf("create %q: %w", d.cfg.Topic, err)
+		}
 	}
+	return nil
+}
+
+func (d *kafkaDriver) awaitPartitions(ctx context.Context, admin *kadm.Client, topics []string) error {
 	for {
 		ends, err := admin.ListEndOffsets(ctx, topics...)
-		if err = cmp.Or(err, ends.Error()); err == nil || sleep(ctx, 20*time.Millisecond) != nil {
+		if err = cmp.Or(err, ends.Error()); err == nil {
+			ends.Each(func(end kadm.ListedOffset) { d.end = max(d.end, end.Offset) })
+		}
+		if err == nil || sleep(ctx, 20*time.Millisecond) != nil {
 			return err
 		}
 	}
 }
 
 func (d *kafkaDriver) Subscribe(ctx context.Context, topics []string, subscription string, deliver func([]byte)) error {
+	if err := d.create(ctx, topics); err != nil {
+		return err
+	}
+	options := []kgo.Opt{kgo.ConsumerGroup(subscription), kgo.ConsumeTopics(topics...)}
+	if d.end > 0 && !d.cfg.FromStart {
+		// Asking for the end once the group has formed would race with the first message.
+		options = append(options, kgo.ConsumeResetOffset(kgo.NewOffset().At(d.end)))
+	}
+	if d.cfg.Consumers > 1 {
+		options = append(options, kgo.HeartbeatInterval(kafkaSharedHeartbeat))
+	}
 	joined := make(chan struct{})
 	announce := sync.OnceFunc(func() { close(joined) })
-	client, err := d.connect(ctx, topics, kgo.ConsumerGroup(subscription), kgo.ConsumeTopics(topics...),
+	client, err := d.connect(append(options,
 		kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, assigned map[string][]int32) {
 			if len(assigned) > 0 {
 				announce()
 			}
-		}))
+		}))...)
 	if err != nil {
 		return err
 	}
@@ -125,6 +157,9 @@ func (d *kafkaDriver) awaitGroups(ctx context.Context) error {
 
 // NewProducer cannot turn batching off: with no linger, a batch is whatever is waiting.
 func (d *kafkaDriver) NewProducer(ctx context.Context, topics []string, receipt func([]byte, error)) (perf.Send, error) {
+	if err := d.create(ctx, topics); err != nil {
+		return nil, err
+	}
 	if err := d.awaitGroups(ctx); err != nil {
 		return nil, err
 	}
@@ -133,7 +168,7 @@ func (d *kafkaDriver) NewProducer(ctx context.Context, topics []string, receipt 
 	if d.cfg.BatchBytes > 0 {
 		options = append(options, kgo.ProducerBatchMaxBytes(int32(d.cfg.BatchBytes)), kgo.ProducerLinger(d.cfg.BatchDelay))
 	}
-	client, err := d.connect(ctx, topics, options...)
+	client, err := d.connect(options...)
 	if err != nil {
 		return nil, err
 	}

@@ -1,16 +1,15 @@
-// Bench runs the same workloads on geminga and on Apache Pulsar, and compares
-// them. Its kafka suite does so with Apache Kafka, its storage and brokers suites
-// measure clusters of geminga processes, its tenants suite what a flood costs others,
-// and its tier suite offload and backups. The method is in docs/performance.md.
+// Bench runs the same workloads on geminga, Apache Pulsar, Apache Kafka and NATS
+// JetStream, and compares them. Its storage and brokers suites measure clusters of
+// geminga processes, its tenants suite what a flood costs others, its tier suite offload
+// and backups, and its scale suite how costs grow. The method is in docs/performance.md.
 //
 // Invariants:
 //   - One server or cluster has load at a time, on loopback, from an empty directory.
 //   - Every server syncs a message to disk before it confirms it, unless its name says otherwise.
-//   - Every server of a comparison meets the same client code and the same load.
+//   - Every server meets the same load, and those of one protocol the same client code.
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -36,13 +35,6 @@ type options struct {
 	asJSON         bool
 }
 
-// comparisonOptions are those of the comparison with Pulsar.
-type comparisonOptions struct {
-	targets, workloads []string
-	rounds             int
-	jvmWarmup, idle    time.Duration
-}
-
 // A printable is a suite's report, which also encodes as JSON.
 type printable interface{ text() string }
 
@@ -57,36 +49,17 @@ func main() {
 }
 
 func newCommand() *cobra.Command {
-	var (
-		o options
-		c comparisonOptions
-	)
-	cmd := &cobra.Command{
+	cmd := addComparison(&cobra.Command{
 		Use:   "bench",
-		Short: "Compare geminga with Apache Pulsar on this machine",
+		Short: "Compare geminga with Apache Pulsar, Apache Kafka and NATS JetStream on this machine",
 		Example: `  go run ./bench
   go run ./bench --targets geminga --workloads many --window 5s --profile /tmp/profiles`,
-		Args:          cobra.NoArgs,
 		SilenceUsage:  true,
 		SilenceErrors: true,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := c.validate(); err != nil {
-				return err
-			}
-			return o.run(cmd, func(ctx context.Context, r *rig) (printable, error) {
-				return (&bench{rig: r, comparisonOptions: c}).run(ctx)
-			})
-		},
-	}
+	}, gemingaName, targetNames(targets), workloadNames())
 	cmd.CompletionOptions.DisableDefaultCmd = true
-	cmd.AddCommand(kafkaPeer.command(), newStorageCommand(), newBrokersCommand(), newTenantsCommand(), newTierCommand())
-	f := cmd.Flags()
-	f.StringSliceVar(&c.targets, "targets", targetNames(targets), "servers to measure")
-	f.StringSliceVar(&c.workloads, "workloads", workloadNames(), "workloads to run")
-	f.IntVar(&c.rounds, "rounds", 1, "times to run each workload; the median is reported")
-	f.DurationVar(&c.jvmWarmup, "jvm-warmup", 45*time.Second, "time under load before a JVM's first workload")
-	f.DurationVar(&c.idle, "idle", time.Minute, "idle time that footprint measures")
-	o.addFlags(cmd, 10*time.Second)
+	cmd.AddCommand(newReportCommand(), newKafkaCommand(), newEchoCommand())
+	cmd.AddCommand(newStorageCommand(), newBrokersCommand(), newTenantsCommand(), newTierCommand(), newScaleCommand())
 	return cmd
 }
 
@@ -105,13 +78,6 @@ func (o *options) addServerFlags(cmd *cobra.Command) {
 	f.StringVar(&o.binary, "binary", "", "geminga binary to measure (default: build this checkout)")
 	f.StringVar(&o.dir, "dir", "", "`directory` on the disk to measure (default: the user's cache directory)")
 	f.BoolVar(&o.asJSON, "json", false, "print the report as JSON")
-}
-
-func (c comparisonOptions) validate() error {
-	if c.rounds < 1 || c.idle < time.Second || c.jvmWarmup < 0 {
-		return errors.New("--rounds must be at least 1, --idle at least 1s, and --jvm-warmup not negative")
-	}
-	return cmp.Or(checkChoice("targets", c.targets, targetNames(targets)), checkChoice("workloads", c.workloads, workloadNames()))
 }
 
 func checkChoice(flag string, given, known []string) error {

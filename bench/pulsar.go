@@ -3,13 +3,7 @@ package main
 import (
 	"context"
 	_ "embed"
-	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
-
-	"geminga/test/jdk"
 )
 
 //go:embed pom.xml
@@ -25,9 +19,6 @@ var pulsarSettings = []string{
 	"allowLoopback=true",
 	"diskUsageThreshold=0.99",
 	"diskUsageWarnThreshold=0.99",
-	"managedLedgerDefaultEnsembleSize=1",
-	"managedLedgerDefaultWriteQuorum=1",
-	"managedLedgerDefaultAckQuorum=1",
 
 	// The jars alone default to BookKeeper's older storage; these three are as Pulsar ships.
 	"ledgerStorageClass=org.apache.bookkeeper.bookie.storage.ldb.DbLedgerStorage",
@@ -57,44 +48,51 @@ func pulsarJVMFlags() []string {
 	return flags
 }
 
+// pulsarReadyRoute answers once the default namespace exists.
+const pulsarReadyRoute = "/admin/v2/namespaces/public/default/bundles"
+
+// pulsarJars are an installed Pulsar, with the settings that all its processes get.
+type pulsarJars struct {
+	java, classpath string
+	settings        []string
+}
+
+func installPulsar(ctx context.Context) (pulsarJars, error) {
+	java, classpath, err := installJava(ctx, "pulsar-"+pulsarVersion, pulsarPOM)
+	if err != nil {
+		return pulsarJars{}, err
+	}
+	loopback, err := loopbackInterface()
+	return pulsarJars{java, classpath, slices.Concat(pulsarSettings, []string{"listeningInterface=" + loopback})}, err
+}
+
+func (p pulsarJars) command(args ...string) []string {
+	return slices.Concat([]string{p.java}, pulsarJVMFlags(), []string{"-cp", p.classpath}, args)
+}
+
 // pulsarWith installs Apache Pulsar standalone with extra settings.
 func pulsarWith(extra ...string) func(context.Context, *rig) (launcher, error) {
 	return func(ctx context.Context, _ *rig) (launcher, error) {
-		java, err := jdk.Find(ctx, minJava)
-		if err != nil {
-			return nil, fmt.Errorf("%w, or pass --targets geminga", err)
-		}
-		jars, err := fetchJars(ctx, "pulsar-"+pulsarVersion, pulsarPOM)
+		p, err := installPulsar(ctx)
 		if err != nil {
 			return nil, err
 		}
-		return func(dir string) (launch, error) { return pulsarLaunch(java, jars, dir, extra) }, nil
+		return func(dir string) (launch, error) { return p.standalone(dir, extra) }, nil
 	}
 }
 
-func pulsarLaunch(java, jars, dir string, extra []string) (launch, error) {
+func (p pulsarJars) standalone(dir string, extra []string) (launch, error) {
 	ports, err := freePorts(3)
 	if err != nil {
 		return launch{}, err
 	}
-	loopback, err := loopbackInterface()
-	if err != nil {
-		return launch{}, err
-	}
 	pulsarPort, httpPort, bookiePort := ports[0], ports[1], ports[2]
-	settings := slices.Concat(pulsarSettings, extra, []string{
-		"brokerServicePort=" + pulsarPort, "webServicePort=" + httpPort, "listeningInterface=" + loopback,
-	})
-	conf := filepath.Join(dir, "standalone.conf")
-	if err := os.WriteFile(conf, []byte(strings.Join(settings, "\n")+"\n"), 0o644); err != nil {
-		return launch{}, err
-	}
+	conf, err := writeSettings(dir, "standalone.conf", slices.Concat(p.settings, quorums{1, 1, 1}.settings(), extra,
+		[]string{"brokerServicePort=" + pulsarPort, "webServicePort=" + httpPort}))
 	return launch{
-		argv: slices.Concat([]string{java}, pulsarJVMFlags(), []string{
-			"-cp", filepath.Join(jars, "*"), "org.apache.pulsar.PulsarStandaloneStarter",
-			"-c", conf, "--no-functions-worker", "--no-stream-storage", "--bookkeeper-port", bookiePort,
-		}),
-		ready:     answersOK("http://127.0.0.1:" + httpPort + "/admin/v2/namespaces/public/default/bundles"),
-		newDriver: pulsarDriverAt(pulsarPort),
-	}, nil
+		argv: p.command("org.apache.pulsar.PulsarStandaloneStarter",
+			"-c", conf, "--no-functions-worker", "--no-stream-storage", "--bookkeeper-port", bookiePort),
+		ready: answersOK("http://127.0.0.1:" + httpPort + pulsarReadyRoute),
+		port:  pulsarPort, newDriver: pulsarDriverAt(pulsarPort),
+	}, err
 }

@@ -15,17 +15,25 @@ import (
 	"geminga/internal/app/perf"
 )
 
+// drainTimeout lets a slow peer finish what is in flight when a window closes.
+const drainTimeout = time.Minute
+
 // A rig is what every suite runs on: it launches geminga, and applies and measures loads.
 type rig struct {
 	*options
 	scratch string
 	// topics counts the topics used, so that each load gets a new one.
 	topics int
+	// built is the geminga that this run has built, if any.
+	built string
 }
 
 func (r *rig) gemingaBinary(ctx context.Context) (string, error) {
 	if r.binary != "" {
 		return filepath.Abs(r.binary)
+	}
+	if r.built != "" {
+		return r.built, nil
 	}
 	logf("building geminga")
 	binary := filepath.Join(r.scratch, "geminga")
@@ -34,6 +42,7 @@ func (r *rig) gemingaBinary(ctx context.Context) (string, error) {
 	if err := build.Run(); err != nil {
 		return "", fmt.Errorf("build geminga: %w; run this from the checkout, or pass --binary", err)
 	}
+	r.built = binary
 	return binary, nil
 }
 
@@ -55,6 +64,7 @@ func (r *rig) load(w workload, warmup, window time.Duration) perf.Config {
 	r.topics++
 	cfg := w.config()
 	cfg.Topic, cfg.Warmup, cfg.Duration = fmt.Sprintf("%s-%d", w.name, r.topics), warmup, window
+	cfg.Drain = drainTimeout
 	return cfg
 }
 
@@ -73,40 +83,30 @@ func apply(ctx context.Context, newDriver driverMaker, cfg perf.Config, hooks pe
 
 // measure runs one round of a workload, and adds up what it cost the servers.
 func (r *rig) measure(ctx context.Context, w workload, newDriver driverMaker, servers ...*server) (round, error) {
+	return r.measureLoad(ctx, w.name, r.load(w, r.warmup, r.window), perf.Hooks{}, newDriver, servers)
+}
+
+// measureLoad is measure for any load. label names its profiles.
+func (r *rig) measureLoad(ctx context.Context, label string, cfg perf.Config, hooks perf.Hooks, newDriver driverMaker, servers []*server) (round, error) {
 	var (
-		before, after       []time.Duration
-		beforeErr, afterErr error
-		profiling           errgroup.Group
+		before, after usageMark
+		profiling     errgroup.Group
 	)
-	result, err := apply(ctx, newDriver, r.load(w, r.warmup, r.window), perf.Hooks{
+	result, err := apply(ctx, newDriver, cfg, perf.Hooks{
+		Until: hooks.Until,
 		WindowOpened: func() {
-			r.startProfiles(ctx, &profiling, w.name, servers)
-			before, beforeErr = cpuTimes(servers)
+			r.startProfiles(ctx, &profiling, label, servers)
+			before = markUsage(servers)
+			if hooks.WindowOpened != nil {
+				hooks.WindowOpened()
+			}
 		},
-		WindowClosed: func() { after, afterErr = cpuTimes(servers) },
+		WindowClosed: func() { after = markUsage(servers) },
 	})
-	if err := errors.Join(err, beforeErr, afterErr, profiling.Wait()); err != nil {
+	if err := errors.Join(err, profiling.Wait()); err != nil {
 		return round{}, err
 	}
-	if result.Consumed.Messages == 0 {
-		return round{}, errors.New("no message arrived in the window")
-	}
-	total := round{Load: *result, NodeCPUMicros: map[string]float64{}}
-	for i, s := range servers {
-		resident, err := s.residentMB()
-		if err != nil {
-			return round{}, err
-		}
-		spent := after[i] - before[i]
-		micros := float64(spent.Microseconds()) / float64(result.Consumed.Messages)
-		total.CPUMicros += micros
-		total.Cores += spent.Seconds() / result.Seconds
-		total.ResidentMB += resident
-		if s.name != "" {
-			total.NodeCPUMicros[s.name] = micros
-		}
-	}
-	return total, nil
+	return roundBetween(before, after, *result, servers)
 }
 
 // startProfiles saves the next window's CPU profile of each server that offers one.
@@ -117,17 +117,6 @@ func (r *rig) startProfiles(ctx context.Context, group *errgroup.Group, label st
 			group.Go(func() error { return s.saveProfile(ctx, path, r.window) })
 		}
 	}
-}
-
-func cpuTimes(servers []*server) ([]time.Duration, error) {
-	times := make([]time.Duration, len(servers))
-	for i, s := range servers {
-		var err error
-		if times[i], err = s.cpuTime(); err != nil {
-			return nil, err
-		}
-	}
-	return times, nil
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -95,6 +95,21 @@ func (s *server) stop() {
 	<-s.exited
 }
 
+func (s *server) hasExited() bool {
+	select {
+	case <-s.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// writeSettings returns the path of a new file of lines.
+func writeSettings(dir, name string, lines []string) (string, error) {
+	path := filepath.Join(dir, name)
+	return path, os.WriteFile(path, []byte(strings.Join(lines, "\n")+"\n"), 0o644)
+}
+
 // withLog adds the end of the server's log to an error.
 func (s *server) withLog(err error) error {
 	log, readErr := os.ReadFile(s.logPath)

@@ -27,7 +27,7 @@ func (rep *storageReport) text() string {
 		rep.Machine.CPU, rep.Machine.Cores, rep.WindowSeconds, disks)
 	writeConditions(&b, rep.Machine, rep.GemingaSettings)
 
-	isLoaded := func(r writeResult) bool { return workloadNamed(r.Workload).judgedBy == cpuFigure }
+	isLoaded := func(r writeResult) bool { return workloadNamed(r.Workload).is(saturating) }
 	isLone := func(r writeResult) bool { return !isLoaded(r) }
 	writeTable(&b, "One message at a time, in ms:",
 		"Quorums|Mean journal sync|Mean confirmed add|Above the sync|Receipt p50|Receipt p99",
