@@ -26,9 +26,9 @@ func TestPaceFollowsLoadAndSize(t *testing.T) {
 		busy, rest int
 		releases   []int
 	}{
-		{0, 3200, 100, []int{restTicks, settledTicks}},
-		{16, 800, 50, []int{restTicks, settledTicks}},
-		{128, 100, 25, []int{restTicks, settledTicks}},
+		{0, 1600, 100, []int{restTicks, settledTicks}},
+		{16, 400, 50, []int{restTicks, settledTicks}},
+		{64, 100, 25, []int{restTicks, settledTicks}},
 		{600, 50, 25, []int{restTicks}},
 	} {
 		p, h := new(pacer), &heap{live: c.liveMiB << 20}

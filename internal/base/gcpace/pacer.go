@@ -8,7 +8,7 @@ const (
 	busyBytes = 1 << 20
 
 	// Garbage may reach the headroom, or the least percentage of what is live if that is more.
-	busyHeadroom, leastBusyPercent = 128 << 20, 50
+	busyHeadroom, leastBusyPercent = 64 << 20, 50
 	restHeadroom, leastRestPercent = 8 << 20, 25
 	usualPercent                   = 100
 	// smallestHeap is the runtime's, which it also multiplies by the percentage.
