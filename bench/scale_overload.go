@@ -30,6 +30,7 @@ const (
 type overloadSuite struct {
 	scaleSuite
 	limitMiB, backlogMiB, messageKiB int
+	producers                        bool
 }
 
 func newOverloadCommand() *cobra.Command {
@@ -53,8 +54,9 @@ func newOverloadCommand() *cobra.Command {
 	f.IntVar(&s.limitMiB, "limit", 512, "the server's memoryLimitMB; 0 sets none")
 	f.IntVar(&s.backlogMiB, "backlog", 1024, "`MiB` stored first, for consumers to catch up on")
 	f.IntVar(&s.messageKiB, "message", 100, "`KiB` in each message of the backlog")
+	f.BoolVar(&s.producers, "producers", true, "flood other topics meanwhile")
 	f.DurationVar(&o.window, "window", 15*time.Second, "time under overload")
-	f.DurationVar(&o.warmup, "rest", 5*time.Second, "time at rest afterwards")
+	f.DurationVar(&o.warmup, "rest", 15*time.Second, "time at rest afterwards")
 	f.StringVar(&o.profileDir, "profile", "", "save a heap profile from the end of the overload in this `directory`")
 	o.addServerFlags(cmd)
 	return cmd
@@ -80,7 +82,7 @@ func (rep *overloadReport) text() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%s, %d cores, shared with the clients.\n", rep.Machine.CPU, rep.Machine.Cores)
 	writeConditions(&b, rep.Machine, rep.GemingaSettings)
-	writeTable(&b, "Producers of both protocols send without pause, while consumers catch up or stop reading:",
+	writeTable(&b, "Consumers catch up or stop reading, while any producers send without pause:",
 		"Limit MiB|Peak MiB|At rest MiB|Pulsar receipts/s|Kafka receipts/s|Delivered MiB/s|Starved consumers|Slowest lone send s",
 		[]*overloadReport{rep}, func(r *overloadReport) string {
 			return fmt.Sprintf("%d|%.0f|%.0f|%.0f|%.0f|%.0f|%d|%.2f", r.LimitMiB, r.PeakMiB, r.RestMiB,
@@ -133,7 +135,7 @@ func (s *overloadSuite) overload(ctx context.Context, at *scaleSite, f *flood, r
 	}
 	lone, err := at.dial(ctx)
 	if err == nil {
-		err = lone.attachProducer(ctx, scaleTopic(0), 0)
+		err = lone.produceOnce(ctx, scaleTopic(0), 0)
 	}
 	if err != nil {
 		return err
@@ -144,20 +146,8 @@ func (s *overloadSuite) overload(ctx context.Context, at *scaleSite, f *flood, r
 	for i := range overloadKafkaFetchers {
 		f.fetch("backlog", i%2 == 0)
 	}
-	for _, kind := range []struct{ size, producers int }{{scaleMessageSize, overloadSmallProducers}, {overloadLargeSize, overloadLargeProducers}} {
-		topic := func(protocol string, i int) string {
-			return fmt.Sprintf("%s-%d-%d", protocol, kind.size, i%overloadTopics)
-		}
-		for i := range 2 * overloadTopics {
-			f.consume(topic("pulsar", i), i, i < overloadTopics)
-			f.consume(topic("kafka", i), i, i < overloadTopics)
-		}
-		for i := range kind.producers {
-			f.produce(topic("pulsar", i), kind.size)
-		}
-		for i := range overloadKafkaProducers {
-			f.produceKafka(topic("kafka", i), kind.size)
-		}
+	if s.producers {
+		attachFloodedTopics(f)
 	}
 
 	logf("overloading for %v", s.window)
@@ -186,6 +176,25 @@ func (s *overloadSuite) overload(ctx context.Context, at *scaleSite, f *flood, r
 		return err
 	}
 	return errors.Join(httpGet(ctx, at.httpURL+"/debug/pprof/heap", heap), heap.Close())
+}
+
+// attachFloodedTopics gives each its producers, a consumer that reads and one that does not.
+func attachFloodedTopics(f *flood) {
+	for _, kind := range []struct{ size, producers int }{{scaleMessageSize, overloadSmallProducers}, {overloadLargeSize, overloadLargeProducers}} {
+		topic := func(protocol string, i int) string {
+			return fmt.Sprintf("%s-%d-%d", protocol, kind.size, i%overloadTopics)
+		}
+		for i := range 2 * overloadTopics {
+			f.consume(topic("pulsar", i), i, i < overloadTopics)
+			f.consume(topic("kafka", i), i, i < overloadTopics)
+		}
+		for i := range kind.producers {
+			f.produce(topic("pulsar", i), kind.size)
+		}
+		for i := range overloadKafkaProducers {
+			f.produceKafka(topic("kafka", i), kind.size)
+		}
+	}
 }
 
 // peakAndResidentMiB has the peak from the kernel, which misses no moment. Only Linux tells it.
