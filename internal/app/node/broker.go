@@ -136,7 +136,7 @@ func (n *Node) newFronts(b *broker.Broker, topics *catalog.Catalog, store meta.B
 			// Such an address is no use on another machine, or behind a port mapping.
 			ProxyThroughServiceURL: n.standalone() && !hasListeners && (s.AdvertisedAddress == "" || isLocalHost(s.AdvertisedAddress)),
 			KeepAlive:              s.KeepAlive, MaxMessageSize: s.MaxMessageSize, PublishBufferBytes: s.PublishBufferSize,
-			Auth: n.auth, ExposeEntryMetadata: s.ExposeEntryMetadata,
+			Auth: n.auth, ExposeEntryMetadata: s.ExposeEntryMetadata, OutgoingBytes: n.allowed.outgoing,
 		}),
 		admin: admin.New(admin.Options{
 			Broker: b, Catalog: topics, Schemas: schemas, Bookies: storage.roster, Guard: guard, Logger: n.log, Dial: n.dialNodes(),

@@ -25,6 +25,8 @@ type allowances struct {
 	listings, adds int64
 	// queue bounds what waits for another node's bookie, which may have fallen behind the quorum.
 	queue int64
+	// outgoing bounds the messages that wait for consumers' sockets. With no limit it is 0, and only each connection has a bound.
+	outgoing int64
 }
 
 func allowancesOf(s config.Settings, roles Roles) allowances {
@@ -36,5 +38,7 @@ func allowancesOf(s config.Settings, roles Roles) allowances {
 		adds:       s.BufferSize(sharing, usualAddBytes),
 		// It has room for a full publish buffer and as much again of cursors.
 		queue: max(s.BufferSize(sharing, usualQueueBytes), 2*s.PublishBufferSize),
+		// A consumer may be cut off at this bound, so it is generous.
+		outgoing: s.HeapLimit() / 5,
 	}
 }

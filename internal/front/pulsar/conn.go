@@ -90,6 +90,7 @@ func newConn(s *Server, socket net.Conn, alreadyRead []byte, listenerName string
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.in.init(c, alreadyRead)
+	c.out.share.of = s.outgoing
 	c.out.conn, c.holding.changed = c, newSignal()
 	if raw := nowait.Descriptor(socket); raw != nil {
 		c.in.useDescriptor(raw)

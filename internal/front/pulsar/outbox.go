@@ -31,6 +31,7 @@ const (
 type outbox struct {
 	conn   *conn
 	errand errand
+	share  outgoingShare
 	timed  bool // The socket has a write deadline. It belongs to whoever is writing.
 	// What is queued, not counting the write under way. They change under mu.
 	messageBytes, replyBytes atomic.Int64
@@ -51,6 +52,9 @@ type frames struct {
 	foreign []foreignMessage
 	vector  net.Buffers
 	written int // By a courier.
+	// charged is what its messages have taken of a share.
+	share   *outgoingShare
+	charged int64
 }
 
 type splice struct {
@@ -83,11 +87,14 @@ func (o *outbox) reply(encode func(dst []byte) []byte) {
 func (o *outbox) message(header *pulsarwire.Message, e entry.Entry) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	var size int
 	if e.Format() == entry.Pulsar {
-		o.messageBytes.Add(int64(o.queue().addMessage(header, e.Body())))
+		size = o.queue().addMessage(header, e.Body())
 	} else {
-		o.messageBytes.Add(int64(o.queue().addForeign(header, e)))
+		size = o.queue().addForeign(header, e)
 	}
+	o.messageBytes.Add(int64(size))
+	o.share.take(o.queued, int64(size))
 }
 
 func (q *frames) addMessage(header *pulsarwire.Message, body []byte) (size int) {
@@ -110,12 +117,16 @@ func (o *outbox) flush() {
 
 // hasRoom reports whether a message fits. If not, s is woken when one does.
 func (o *outbox) hasRoom(s *consumer) bool {
-	if o.messageBytes.Load() < maxQueuedMessages {
+	allowed := o.share.of.allowance(s)
+	if allowed == 0 {
+		return false
+	}
+	if o.messageBytes.Load() < allowed {
 		return true
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.messageBytes.Load() < maxQueuedMessages {
+	if o.messageBytes.Load() < allowed {
 		return true
 	}
 	if !s.stalled {
@@ -176,6 +187,7 @@ func (o *outbox) await(ctx context.Context, reached func() bool) error {
 
 func (o *outbox) startWriter() {
 	if o.sealed {
+		o.queued.discharge()
 		o.queued = nil
 		o.replyBytes.Store(0)
 	} else if !o.writing && o.queued != nil {
@@ -289,6 +301,7 @@ func (q *frames) spliced() net.Buffers {
 }
 
 func (q *frames) recycle() {
+	q.discharge()
 	if cap(q.bytes) <= 2*maxQueuedMessages {
 		q.reset()
 		framesPool.Put(q)

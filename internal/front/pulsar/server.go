@@ -84,6 +84,8 @@ type Options struct {
 	// PublishBufferBytes bounds the messages that are read and not yet durable.
 	// Half as much again may be held by large frames that are still arriving.
 	PublishBufferBytes int64
+	// OutgoingBytes, unless it is 0, bounds the messages that wait for all sockets together.
+	OutgoingBytes int64
 	// ExposeEntryMetadata gives consumers that ask each entry's index and time of arrival.
 	ExposeEntryMetadata bool
 	// Dial reaches the Pulsar ports of other brokers.
@@ -94,6 +96,7 @@ type Options struct {
 type Server struct {
 	opts         Options
 	limits       *admission.Limits
+	outgoing     *outgoing
 	couriers     *nowait.Couriers
 	heldBytes    atomic.Int64 // Of sends that wait for a limit.
 	watchedBytes atomic.Int64
@@ -127,6 +130,7 @@ func NewServer(opts Options) *Server {
 	if following, s.stopFollowing = context.WithCancel(context.Background()); opts.Guard.Enforced {
 		s.running.Go(func() { opts.Guard.Catalog.FollowRights(following, s.dropRevoked) })
 	}
+	s.outgoing = newOutgoing(following, s)
 	return s
 }
 
