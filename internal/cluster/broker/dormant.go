@@ -57,7 +57,7 @@ type dormancy struct {
 
 // setback spaces the attempts at a partition that stays due whatever is done.
 type setback struct {
-	under    *policy.Policies
+	under    *policy.Policies // May be nil.
 	attempts int
 	until    time.Time
 }
@@ -66,7 +66,7 @@ type setback struct {
 type charge struct {
 	catalog.Resolved
 	epoch    int32
-	policies *policy.Policies
+	policies *policy.Policies // Nil if only its end offset is wanted.
 	// groupsAt is the lowest offset that consumer groups are thought to need.
 	groupsAt int64
 }
@@ -193,7 +193,7 @@ func (b *Broker) noteDormant(c charge, round int64) bool {
 		b.dormant[idOf(c.Resolved)] = &dormancy{epoch: c.epoch, since: time.Now(), unacked: topic.Unknown, lastSeen: round}
 		return false
 	}
-	if d.lastSeen = round; d.setback != nil && *d.setback.under != *c.policies {
+	if d.lastSeen = round; d.setback != nil && (d.setback.under == nil || *d.setback.under != *c.policies) {
 		d.setback = nil
 	}
 	if time.Since(d.since) < b.opts.MaintenanceInterval/2 || d.setback != nil && time.Now().Before(d.setback.until) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"log/slog"
+	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -22,10 +23,18 @@ import (
 // claimAttempts covers a bundle that is split, or a topic that is made anew, during a load.
 const claimAttempts = 3
 
+// lineage is a topic and its namespace, as they were when a partition was asked for.
+// A topic's slots share one while it stays the same.
+type lineage struct {
+	Namespace catalog.Namespace
+	Topic     catalog.Topic
+}
+
 // slot is one load of a partition, from its start until the topic is done.
 type slot struct {
-	catalog.Resolved
-	hash uint32
+	*lineage
+	Partition int
+	hash      uint32
 	// epoch is that of the ownership under which it is claimed, or 0 before that.
 	epoch  atomic.Int32
 	rates  atomic.Pointer[rates] // Nil until it has had traffic.
@@ -124,11 +133,27 @@ func (b *Broker) slotOf(found catalog.Resolved) *slot {
 	return nil
 }
 
+// lineageOf needs mu.
+func (b *Broker) lineageOf(found catalog.Resolved) *lineage {
+	own := &lineage{found.Namespace, found.Topic}
+	for _, sibling := range b.topics[found.Topic.ID] {
+		if reflect.DeepEqual(sibling.lineage, own) {
+			return sibling.lineage
+		}
+		break // To look further would make the loading of a topic quadratic.
+	}
+	return own
+}
+
+func (s *slot) resolved() catalog.Resolved {
+	return catalog.Resolved{Namespace: s.Namespace, Topic: s.Topic, Partition: s.Partition}
+}
+
 // startLoad needs mu.
 func (b *Broker) startLoad(found catalog.Resolved) *slot {
 	id, full := found.Topic.ID, found.Topic.Name.Partition(found.Partition)
 	ctx, abort := context.WithCancelCause(b.ctx)
-	s := &slot{Resolved: found, hash: bundle.Hash(full), began: time.Now(), loaded: make(chan struct{})}
+	s := &slot{lineage: b.lineageOf(found), Partition: found.Partition, hash: bundle.Hash(full), began: time.Now(), loaded: make(chan struct{})}
 	s.abort.Store(&abort)
 	if b.topics[id] == nil {
 		b.topics[id] = map[int]*slot{}
@@ -161,7 +186,7 @@ func (b *Broker) startLoad(found catalog.Resolved) *slot {
 }
 
 func (b *Broker) load(ctx context.Context, s *slot) (*topic.Topic, error) {
-	found, full := s.Resolved, s.Topic.Name.Partition(s.Partition)
+	found, full := s.resolved(), s.Topic.Name.Partition(s.Partition)
 	owned, err := b.own(ctx, found.Namespace, s.hash)
 	if err != nil {
 		return nil, err
@@ -204,7 +229,7 @@ func (b *Broker) load(ctx context.Context, s *slot) (*topic.Topic, error) {
 		return b.currentPolicies(ctx, s.Topic)
 	}
 	host.GroupsFloor = func(ctx context.Context) (int64, error) {
-		promise, err := b.promise(ctx, s.Resolved)
+		promise, err := b.promise(ctx, s.resolved())
 		return promise.Floor, err
 	}
 	shared := b.shared

@@ -15,6 +15,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
@@ -33,10 +34,21 @@ var ErrRunning = errors.New("a compaction is already running")
 type Slots struct {
 	free    *semaphore.Weighted
 	maxKeys int // For each.
+	// none is the log of all partitions that were never compacted.
+	none atomic.Pointer[Log]
 }
 
 // NewSlots returns a broker's slots.
-func NewSlots() *Slots { return &Slots{semaphore.NewWeighted(2), maxKeys} }
+func NewSlots() *Slots { return &Slots{free: semaphore.NewWeighted(2), maxKeys: maxKeys} }
+
+func (s *Slots) emptyLog(memory *stream.Memory) *Log {
+	l := s.none.Load()
+	if l == nil || l.memory != memory {
+		l = &Log{memory: memory}
+		s.none.Store(l)
+	}
+	return l
+}
 
 // Status is the outcome of the last compaction since the partition was loaded.
 type Status struct {
@@ -58,7 +70,7 @@ type Compactor struct {
 
 // Load opens a claimed partition's compacted ledger, if it has one.
 func Load(ctx context.Context, host *partition.Host, records partition.Records, slots *Slots, memory *stream.Memory) (*Compactor, error) {
-	c := &Compactor{host: host, slots: slots, log: &Log{memory: memory}}
+	c := &Compactor{host: host, slots: slots, log: slots.emptyLog(memory)}
 	for _, kv := range records.Under(string(partition.Compacted)) {
 		var listing compactpb.Listing
 		id, err := partition.LedgerID(kv.Key)
