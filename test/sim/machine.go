@@ -41,6 +41,7 @@ type machine struct {
 	slowDisk, diskErrors hazard
 	diskTrap, commitTrap trap
 	objectTrap           trap
+	deafUntil            atomic.Int64 // Before this time, it hears no reply from the metadata store.
 	clockError           atomic.Int64
 	load                 atomic.Int64 // Its share of the CPU, in percent.
 	leaving              atomic.Bool  // Its bookie may be being decommissioned.

@@ -52,7 +52,7 @@ func metaCall[T any](ctx context.Context, l metaLink, effect func(context.Contex
 	select {
 	case err = <-done:
 		arrived := sleep(ctx, back) && n.await(ctx, func() bool { return n.open(route{from: store, to: here}) }) == nil
-		if arrived && !l.machine.cluster.lostReplies.strikes() {
+		if arrived && !l.machine.cluster.lostReplies.strikes() && time.Now().UnixNano() >= l.machine.deafUntil.Load() {
 			return result, err
 		}
 	case <-ctx.Done():

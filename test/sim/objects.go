@@ -17,6 +17,8 @@ import (
 type objectStore struct {
 	memory *objstore.Memory
 	slow   hazard
+	// doubt keeps a node from learning whether it has recorded an object.
+	doubt hazard
 	// peeking is above 0 while a check reads, which takes no time and meets no fault.
 	peeking atomic.Int32
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"geminga/internal/base/meta"
 	"geminga/internal/storage/ledger/ledgerpb"
@@ -56,6 +57,9 @@ func (w *witness) checkOffloaded(m *machine, txn meta.Txn) {
 		}
 		id, _ := strconv.ParseInt(hex, 16, 64) // A bad key would give 0, which has no record.
 		record := w.record(id)
+		if record.GetObject() != nil {
+			m.deafUntil.Store(time.Now().Add(c.objects.doubt.delay()).UnixNano())
+		}
 		err := c.objects.checkObject(id, record)
 		c.objects.locked(func() {
 			if key := record.GetObject().GetKey(); c.objects.condemned[key] {

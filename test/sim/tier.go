@@ -81,6 +81,11 @@ var tierEvents = []eventKind{
 	}},
 	{"crash at a store call", nil, crashAt(dice.brokers, func(m *machine) *trap { return &m.objectTrap }, 8)},
 	{"lost metadata replies", nil, loseMetadataReplies},
+	// An offload makes so many calls that replies lost by chance would seldom let it get this far.
+	{"lost replies once an object is recorded", nil, func(d dice) action {
+		r := risk{odds: pick(d.Rand, 1, 3), longest: pick(d.Rand, 20*time.Millisecond, time.Second)}
+		return action{r.String(), func(o operator) func() { return o.objects.doubt.arm(r.from(o)) }}
+	}},
 	{"back up", nil, func(d dice) action {
 		return d.on(d.brokers(), "", func(o operator, m *machine) func() { o.backUp(m); return nil })
 	}},
