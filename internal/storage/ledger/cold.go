@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"geminga/internal/base/wire/bookiewire"
@@ -11,14 +12,12 @@ import (
 )
 
 const (
-	// tierPatience is how long a read waits for an object while bookies have the entry
-	// too. After a failure the handle asks the bookies first for tierShunning.
-	tierPatience, tierShunning = 5 * time.Second, time.Minute
+	// While a ledger has two copies, reads go to its bookies. Once those have failed, the
+	// object is asked first for bookieShunning, and has tierPatience to answer.
+	bookieShunning, tierPatience = time.Minute, 5 * time.Second
+	// refreshPatience is how long a read that has its entries waits for the metadata store.
+	refreshPatience = time.Second
 )
-
-// PreferTier sets which copy the handle reads while the ledger has two. The other
-// is the fallback. The default is the bookies'.
-func (l *Ledger) PreferTier(first bool) { l.tierFirst.Store(first) }
 
 // Refresh has the handle learn of an offload or a release now. Without it, that
 // happens when its bookies first fail a read.
@@ -36,9 +35,34 @@ func (l *Ledger) Refresh(ctx context.Context) error {
 type coldHookKey struct{}
 
 // WithColdHook has a Read under the returned context call hook, on its own goroutine,
-// each time before it turns to an object store. An error from hook fails that try.
+// each time before it turns to an object store, and after the hooks that ctx has already.
+// An error from hook fails that try.
 func WithColdHook(ctx context.Context, hook func(context.Context) error) context.Context {
-	return context.WithValue(ctx, coldHookKey{}, hook)
+	return context.WithValue(ctx, coldHookKey{}, func(reading context.Context) error {
+		if outer, ok := ctx.Value(coldHookKey{}).(func(context.Context) error); ok {
+			if err := outer(reading); err != nil {
+				return err
+			}
+		}
+		return hook(reading)
+	})
+}
+
+// ErrStoreSlow is the cause with which a context from WithColdPatience ends.
+var ErrStoreSlow = errors.New("the object store has not answered yet")
+
+// WithColdPatience returns a context that ends a while after a Read under it first turns to
+// an object store. The request to the store goes on, and a later Read finds its result.
+func WithColdPatience(ctx context.Context, patience time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	start := sync.OnceFunc(func() {
+		timer := time.AfterFunc(patience, func() { cancel(ErrStoreSlow) })
+		context.AfterFunc(ctx, func() { timer.Stop() })
+	})
+	return WithColdHook(ctx, func(context.Context) error {
+		start()
+		return nil
+	}), func() { cancel(nil) }
 }
 
 // readRecorded tries each copy that a record names.
@@ -56,14 +80,14 @@ func (l *Ledger) readRecorded(ctx context.Context, rec record, req bookiewire.Re
 		}
 		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
-	if failed := l.tierFailed.Load(); l.tierFirst.Load() && rec.offloaded() && (failed == nil || time.Since(*failed) > tierShunning) {
+	if failed := l.bookiesFailed.Load(); failed != nil && time.Since(*failed) < bookieShunning {
 		limited, cancel := context.WithTimeout(ctx, tierPatience)
 		entries, err := l.readObject(limited, rec, req)
 		cancel()
 		if _, gap := errors.AsType[*LostError](err); err == nil || ctx.Err() != nil {
 			return entries, err
 		} else if !gap {
-			l.tierFailed.Store(new(time.Now()))
+			l.bookiesFailed.Store(nil)
 		}
 	}
 	entries, hotErr := l.readBookies(ctx, rec, req)
@@ -72,6 +96,10 @@ func (l *Ledger) readRecorded(ctx context.Context, rec record, req bookiewire.Re
 	}
 	entries, coldErr := l.readObject(ctx, rec, req)
 	if _, gap := errors.AsType[*LostError](coldErr); coldErr == nil || gap {
+		l.bookiesFailed.Store(new(time.Now()))
+		limited, cancel := context.WithTimeout(ctx, refreshPatience)
+		defer cancel()
+		_ = l.Refresh(limited) // It may have been released. If this fails, it is repeated after the shunning.
 		return entries, coldErr
 	}
 	if errors.Is(coldErr, ErrObjectLost) {

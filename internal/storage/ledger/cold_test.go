@@ -12,38 +12,59 @@ import (
 	"geminga/internal/storage/objstore"
 )
 
-func TestReadsFollowThePriorityAndFallBack(t *testing.T) {
+func TestReadsStayWithTheCopyThatAnswers(t *testing.T) {
 	inTier(t, func(t *testing.T, w *tiered) {
-		l := w.closed()
+		l := w.large()
 		w.offload(l)
 		must(t, l.Refresh(w.ctx))
 		w.store.SetDown(true)
 		cold := 0
-		w.ctx = WithColdHook(w.ctx, func(context.Context) error {
+		ctx := WithColdHook(w.ctx, func(context.Context) error {
 			cold++
 			return nil
 		})
-		wantCold := func(want int) {
+		wantCold := func(entry int64, want int) {
 			t.Helper()
 			cold = 0
-			if w.readAll(l, 19, 100); cold != want {
-				t.Fatalf("%d reads turned to the store, want %d", cold, want)
+			if _, err := l.Read(ctx, entry, entry, 0); err != nil || cold != want {
+				t.Fatalf("the read turned to the store %d times, want %d: %v", cold, want, err)
 			}
 		}
-		wantCold(0)
-		l.PreferTier(true)
+		failBookies := func(err error) {
+			for _, b := range w.bookies {
+				b.Fail(err)
+			}
+		}
+		wantCold(0, 0)
+		failBookies(bookiewire.ErrUnavailable)
+		wantCold(0, 1)
+		failBookies(nil)
+		wantCold(1, 1)
+		time.Sleep(bookieShunning + time.Second)
+		wantCold(2, 0)
+
+		failBookies(bookiewire.ErrUnavailable)
+		wantCold(3, 1)
+		failBookies(nil)
 		w.objects.Inject(always(objstore.Hang))
 		began := time.Now()
-		if wantCold(1); time.Since(began) != tierPatience {
+		wantCold(30, 1)
+		if wantCold(31, 0); time.Since(began) != tierPatience {
 			t.Fatalf("a store that hangs cost %v", time.Since(began))
 		}
 		w.heal()
-		wantCold(2)
-		l.PreferTier(false)
-		for _, b := range w.bookies {
-			b.Fail(bookiewire.ErrUnavailable)
+	})
+}
+
+func TestAHandleFromDuringTheLagLearnsOfTheRelease(t *testing.T) {
+	inTier(t, func(t *testing.T, w *tiered) {
+		l := w.closed()
+		w.offload(l)
+		l = w.open(l.id)
+		w.release(l)
+		if w.readAll(l, 19, 50); l.Offload().State != Released {
+			t.Fatal("it would ask the former bookies before every read")
 		}
-		wantCold(2)
 	})
 }
 
@@ -68,7 +89,7 @@ func TestAnOldHandleFindsTheObject(t *testing.T) {
 func TestADamagedObjectIsReplacedWhileBookiesHaveTheLedger(t *testing.T) {
 	for name, notice := range map[string]func(*tiered, *Ledger){
 		"reader": func(w *tiered, l *Ledger) {
-			l.PreferTier(true)
+			l.bookiesFailed.Store(new(time.Now()))
 			w.readAll(l, 19, 50)
 		},
 		"release": func(w *tiered, l *Ledger) {

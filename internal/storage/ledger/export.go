@@ -21,12 +21,9 @@ const exportBytes, exportAhead = 1 << 20, 4
 // It never disturbs the writer. Only that knows how far an open ledger is confirmed,
 // so the caller vouches for last. After an error, what was written is no whole object.
 func (c *Client) Export(ctx context.Context, id, first, last int64, w io.Writer) (tier.Summary, error) {
-	l, err := c.Open(ctx, id)
+	l, err := c.OpenConfirmed(ctx, id, last)
 	if err != nil {
 		return tier.Summary{}, err
-	}
-	if !l.Closed() {
-		l.confirmed.Store(last)
 	}
 	if first < 0 || last < first-1 || last > l.confirmed.Load() {
 		return tier.Summary{}, fmt.Errorf("export ledger %d: %w: %d to %d were asked for, and the last confirmed is %d",

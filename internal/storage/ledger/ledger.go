@@ -25,9 +25,8 @@ type Ledger struct {
 	tenure    atomic.Pointer[tenure]
 	// shunned is the bookie that last kept a read waiting, or failed it.
 	shunned atomic.Pointer[bookiewire.BookieID]
-	// tierFirst is the read priority, which yields for a while after tierFailed.
-	tierFirst  atomic.Bool
-	tierFailed atomic.Pointer[time.Time]
+	// bookiesFailed is when the object last served a read that the bookies had failed.
+	bookiesFailed atomic.Pointer[time.Time]
 }
 
 // tenure is the creator's one chance to write. It is nil until taken.
