@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -37,6 +38,8 @@ type fetch struct {
 	size, limit int
 	// full is set once limit has kept a batch out.
 	full bool
+	// storeSlow is set once a read has given up waiting for an object store.
+	storeSlow atomic.Bool
 }
 
 // fetchTopic is a topic of the request, whose partitions are the next count of the parts.

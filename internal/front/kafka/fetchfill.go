@@ -139,7 +139,7 @@ func (f *fetch) finishRead(p *fetchPart, rest topic.PageRead) {
 	began := time.Now()
 	ctx, cancel := f.request.bounded()
 	defer cancel()
-	if p.page, p.err = rest(ctx); p.err == nil || errors.Is(p.err, topic.ErrOutOfRange) ||
+	if p.page, p.err = f.readBriefly(ctx, p.place, rest); p.err == nil || errors.Is(p.err, topic.ErrOutOfRange) ||
 		errors.Is(p.err, topic.ErrTrimming) || errors.Is(p.err, topic.ErrClosed) {
 		return
 	}

@@ -41,6 +41,8 @@ type fetchPlace struct {
 	nextSize   int
 	// swell is by what factor entries last grew when they were converted, if they did.
 	swell int
+	// coldSince is when its reads began to give up waiting for an object store, if the last did.
+	coldSince time.Time
 
 	// Until retryAt, failure answers for the offset failedAt or, with no reader, for any.
 	failure  error

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"sort"
+	"time"
 
 	"geminga/internal/base/entry"
 	"geminga/internal/storage/ledger"
@@ -47,6 +48,9 @@ func (s *Stream) fetch(g *segment, read func(context.Context) error, done func(e
 	})
 }
 
+// lastPatience is how long FindLast waits for an object store. Readers of the tail ask too (P6).
+const lastPatience = time.Second
+
 // FindLast finds the id of the last entry that can be delivered, and its size
 // if it is a batch. With none, the id is entry.Earliest. Naming a lost one would
 // leave a reader waiting for it, and only a read can tell which are. It calls
@@ -68,6 +72,8 @@ func (s *Stream) findLastBelow(end int64, done func(id entry.ID, batchSize int))
 	var id int64
 	var e entry.Entry
 	s.fetch(g, func(ctx context.Context) (err error) {
+		ctx, cancel := ledger.WithColdPatience(ctx, lastPatience)
+		defer cancel()
 		id, e, err = lastSurvivor(ctx, g.ledger, last.Entry)
 		return err
 	}, func(err error) {

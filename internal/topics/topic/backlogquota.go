@@ -7,6 +7,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"geminga/internal/base/entry"
@@ -31,6 +32,9 @@ var (
 // backlogRecheck spaces the looks at a backlog that producers cause.
 const backlogRecheck = time.Second
 
+// agePatience is how long a search for a backlog's age may keep producers from attaching.
+const agePatience = 2 * time.Second
+
 // backlogQuota is the state of the checks of a backlog.
 type backlogQuota struct {
 	checkedAt time.Time
@@ -40,6 +44,7 @@ type backlogQuota struct {
 	agedUnder time.Duration
 	agedAt    time.Time
 	aging     []func(error) // Those who wait for a search for aged.
+	agingAt   time.Time     // When that began.
 
 	evicting bool
 	evicted  int64
@@ -82,6 +87,7 @@ func (t *Topic) measureAge(done func(error)) {
 	if q.aging = append(q.aging, done); len(q.aging) > 1 {
 		return
 	}
+	q.agingAt = now
 	t.stream.FindAge(t.host.Wall(now)-limit.Milliseconds(), func(young int64, err error) {
 		if err == nil {
 			q.aged, q.agedUnder, q.agedAt = young, limit, now
@@ -95,6 +101,21 @@ func (t *Topic) measureAge(done func(error)) {
 				t.measureAge(done)
 			}
 		}
+	})
+}
+
+// measureAgeBriefly does not wait out a search that an object store may be holding up (P6).
+// A later check closes the producers that it should have kept out. It may call done off the loop.
+func (t *Topic) measureAgeBriefly(done func(error)) {
+	q, finish := &t.backlog, sync.OnceFunc(func() { done(nil) })
+	if len(q.aging) > 0 && time.Since(q.agingAt) >= agePatience {
+		finish()
+		return
+	}
+	timer := time.AfterFunc(agePatience, finish)
+	t.measureAge(func(error) {
+		timer.Stop()
+		finish()
 	})
 }
 

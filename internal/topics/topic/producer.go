@@ -60,7 +60,7 @@ type Producer struct {
 // Queued is returned at once instead.
 func (t *Topic) AddProducer(ctx context.Context, spec ProducerSpec) (*Producer, error) {
 	p := &Producer{topic: t, spec: spec, answered: make(chan struct{})}
-	err := t.await(ctx, t.measureAge)
+	err := t.await(ctx, t.measureAgeBriefly)
 	if err == nil {
 		err = t.evictDead(ctx, func() error { return t.call(func() error { return t.admit(p, false) }) })
 	}
