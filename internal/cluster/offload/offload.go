@@ -28,6 +28,7 @@ import (
 	"geminga/internal/base/formats"
 	"geminga/internal/base/meta"
 	"geminga/internal/storage/ledger"
+	"geminga/internal/storage/objstore"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/partition"
 	"geminga/internal/topics/policy"
@@ -146,7 +147,9 @@ func New(opts Options) *Offloader {
 // Location returns a store as ledgers' records name it, or "" for none.
 func Location(s config.OffloadStore) string {
 	if s.Driver != config.S3Driver {
-		return s.Named().Directory
+		// Under a second spelling, a directory that is not mounted would pass for a new one.
+		location, _ := objstore.CleanURL(s.Named().Directory) // A store that is in use has been checked.
+		return location
 	}
 	query := url.Values{"region": {s.Region}, "endpoint": {s.Endpoint}}
 	maps.DeleteFunc(query, func(_ string, values []string) bool { return values[0] == "" })
