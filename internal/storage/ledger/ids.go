@@ -71,32 +71,6 @@ func AfterRestore(ctx context.Context, store meta.Store) error {
 	return nil
 }
 
-// ReserveIDsThrough raises the counter above an id. A client may still hold lower
-// ids in hand, so a ledger that must be above it also needs CreateRequest.Above.
-func (c *Client) ReserveIDsThrough(ctx context.Context, id int64) error {
-	if id >= math.MaxInt64-restoreGap {
-		return fmt.Errorf("too few ledger ids are left above %d", id)
-	}
-	for unknown := 0; ; {
-		counter, err := loadCounter(ctx, c.store)
-		if err != nil {
-			return fmt.Errorf("read the ledger counter: %w", err)
-		}
-		if counter.bound > id {
-			return nil
-		}
-		counter.bound = id + 1
-		if err = counter.save(ctx, c.store); err == nil {
-			return nil
-		}
-		if !errors.Is(err, meta.ErrConflict) {
-			if unknown++; unknown == writeAttempts {
-				return fmt.Errorf("advance the ledger counter: %w", err)
-			}
-		}
-	}
-}
-
 // PredatesRestore reports whether a ledger is older than the store's last restore,
 // so that records which were written after its own may be missing.
 func (c *Client) PredatesRestore(ctx context.Context, id int64) (bool, error) {

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"sync/atomic"
 
 	"geminga/internal/base/loop"
 	"geminga/internal/base/meta"
-	"geminga/internal/storage/tier"
 )
 
 const (
@@ -20,7 +18,7 @@ const (
 	maxImportGaps, maxImportLoss = 50_000, 1 << 28
 )
 
-// Importer fills a new ledger from tier objects, whose entries keep their ids. One
+// Importer fills a new ledger with the entries of another, which keep their ids. One
 // goroutine uses it. After an error the ledger is of no use, and is to be deleted.
 type Importer struct {
 	ledger *Ledger
@@ -67,40 +65,8 @@ func (l *Ledger) Import(ctx context.Context) *Importer {
 	return im
 }
 
-// Append adds one object, which starts where the last ended, and the first at entry 0.
-// It may come from any ledger, so the caller checks the summary. Bad bytes give a
-// kind of tier.ErrDamaged, and an object that starts elsewhere ErrOutOfRange.
-func (im *Importer) Append(object io.Reader) (tier.Summary, error) {
-	summary, err := im.append(object)
-	if err != nil {
-		im.fail(err)
-		return tier.Summary{}, fmt.Errorf("import into ledger %d: %w", im.ledger.id, err)
-	}
-	return summary, nil
-}
-
-func (im *Importer) append(object io.Reader) (tier.Summary, error) {
-	in, err := tier.NewDecoder(object)
-	if err != nil {
-		return tier.Summary{}, err
-	}
-	if in.Header().First != im.next {
-		return tier.Summary{}, fmt.Errorf("%w: the object holds %v, and entry %d is due", ErrOutOfRange, in.Header(), im.next)
-	}
-	for err == nil {
-		var e tier.Entry
-		if e, err = in.Next(); err == nil {
-			err = im.add(e.Payload)
-		} else if err == io.EOF { //nolint:errorlint // Only the decoder's own marks the end.
-			return in.Summary(), nil
-		} else if gap, ok := errors.AsType[*tier.GapError](err); ok {
-			err = im.skip(span{gap.First, gap.Through})
-		}
-	}
-	return tier.Summary{}, err
-}
-
-func (im *Importer) add(payload []byte) error {
+// Add appends the next entry, and keeps its payload.
+func (im *Importer) Add(payload []byte) error {
 	im.pending, im.bytes, im.next = append(im.pending, payload), im.bytes+len(payload), im.next+1
 	if im.bytes < importBytes && len(im.pending) < importEntries {
 		return nil
@@ -108,7 +74,9 @@ func (im *Importer) add(payload []byte) error {
 	return im.send()
 }
 
-func (im *Importer) skip(gap span) error {
+// Skip records that the entries from the next through an id are lost, and their loss accepted.
+func (im *Importer) Skip(through int64) error {
+	gap := span{im.next, through}
 	if len(im.gaps) == maxImportGaps || gap.last-gap.first >= maxImportLoss-im.lost {
 		return fmt.Errorf("%w: it has over %d gaps, or over %d lost entries", ErrOutOfRange, maxImportGaps, maxImportLoss)
 	}

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"testing"
 	"testing/synctest"
@@ -19,6 +20,20 @@ func (w *tiered) export(id, first, last int64) *bytes.Buffer {
 	return &object
 }
 
+func importObject(t *testing.T, im *Importer, object io.Reader) {
+	t.Helper()
+	in, err := tier.NewDecoder(object)
+	must(t, err)
+	for e, err := in.Next(); !errors.Is(err, io.EOF); e, err = in.Next() {
+		if gap, lost := errors.AsType[*tier.GapError](err); lost {
+			err = im.Skip(gap.Through)
+		} else if err == nil {
+			err = im.Add(e.Payload)
+		}
+		must(t, err)
+	}
+}
+
 func TestGapsSurviveOffloadExportAndImport(t *testing.T) {
 	inTier(t, func(t *testing.T, w *tiered) {
 		const want = "--+++++---+++++++++-"
@@ -34,8 +49,7 @@ func TestGapsSurviveOffloadExportAndImport(t *testing.T) {
 		copied := w.create(striped)
 		im := copied.Import(w.ctx)
 		for _, object := range []io.Reader{start, w.export(l.id, 9, 8), w.export(l.id, 9, 19)} {
-			_, err := im.Append(object)
-			must(t, err)
+			importObject(t, im, object)
 		}
 		end, err := im.Finish(true)
 		if must(t, err); end != (End{19, 14 * payloadSize}) || !copied.EndForced() {
@@ -67,41 +81,21 @@ func TestExportLeavesTheWriterAlone(t *testing.T) {
 	})
 }
 
-func TestImportRefusesBadObjects(t *testing.T) {
+func TestImportRefusesAnEndlessGap(t *testing.T) {
 	inTier(t, func(t *testing.T, w *tiered) {
-		l := w.closed()
-		var endless bytes.Buffer
-		out := tier.NewWriter(&endless, tier.Header{})
-		must(t, out.Skip(1<<60))
-		_, err := out.Finish()
-		must(t, err)
-		cut := w.export(l.id, 0, 19)
-		cut.Truncate(cut.Len() - 1)
-		for object, want := range map[io.Reader]error{cut: tier.ErrDamaged, w.export(l.id, 1, 19): ErrOutOfRange, &endless: ErrOutOfRange} {
-			target := w.create(single)
-			im := target.Import(w.ctx)
-			_, err := im.Append(object)
-			wantError(t, err, want)
-			if _, err = im.Finish(false); err == nil || w.open(target.id).Closed() {
-				t.Fatal("a failed import was closed")
-			}
-		}
+		wantError(t, w.create(single).Import(w.ctx).Skip(1<<60), ErrOutOfRange)
 	})
 }
 
 func TestImportIsPipelinedAndBounded(t *testing.T) {
 	inTier(t, func(t *testing.T, w *tiered) {
-		var object bytes.Buffer
-		out := tier.NewWriter(&object, tier.Header{})
-		for entry := range int64(importAhead + 4) {
-			must(t, out.Add(entry, make([]byte, importBytes)))
-		}
-		_, err := out.Finish()
-		must(t, err)
 		w.bookies[0].Hold(ledgertest.Add)
 		im, done := w.create(single).Import(w.ctx), make(chan error)
 		go func() {
-			_, err := im.Append(&object)
+			var err error
+			for i := 0; i < importAhead+4 && err == nil; i++ {
+				err = im.Add(make([]byte, importBytes))
+			}
 			done <- err
 		}()
 		if synctest.Wait(); len(w.bookies[0].Held()) != importAhead {
@@ -109,15 +103,5 @@ func TestImportIsPipelinedAndBounded(t *testing.T) {
 		}
 		w.bookies[0].Fail(bookiewire.ErrFenced)
 		wantError(t, <-done, ErrFenced)
-	})
-}
-
-func TestReservedIDsAreNotIssued(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
-		must(t, w.client.ReserveIDsThrough(w.ctx, 1000))
-		must(t, w.client.ReserveIDsThrough(w.ctx, 10))
-		if id := w.create(single).ID(); id != 1001 {
-			t.Fatalf("got id %d", id)
-		}
 	})
 }
