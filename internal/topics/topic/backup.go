@@ -71,25 +71,14 @@ func (t *Topic) Frontier(ctx context.Context, q FrontierQuery) (f Frontier, err 
 // state, with their names for keys. Of the subscriptions it keeps the chosen, and
 // returns their ids.
 func Portable(records partition.Records, chosen func(id uint64) bool) (kept []meta.KV, subscriptions []uint64, _ error) {
-	origin, folded := stream.Origin(records).Key, statelog.Folded(records).Key
+	folded := statelog.Folded(records).Key
 	for _, kv := range records.Others() {
-		var record proto.Message
 		name := records.Name(kv)
-		switch {
-		case kv.Key == folded, name == emptiedKey, strings.HasPrefix(name, trashedDir):
+		if kv.Key == folded || name == emptiedKey || strings.HasPrefix(name, trashedDir) {
 			continue // The last two belong to the trash.
-		case kv.Key == origin, name == inheritedKey:
-			record = &emptypb.Empty{}
-		case name == terminationKey:
-			record = &topicpb.Termination{}
-		case name == epochKey:
-			record = &topicpb.Epoch{}
-		case strings.HasPrefix(name, subscriptionsDir):
-			record = &topicpb.Subscription{}
-		default:
-			return nil, nil, fmt.Errorf("%w: %q is of an unknown kind; run a newer geminga", meta.ErrBadRecord, kv.Key)
 		}
-		if err := meta.Decode(kv, record); err != nil {
+		record, err := decodePortable(name, kv)
+		if err != nil {
 			return nil, nil, err
 		}
 		if sub, ok := record.(*topicpb.Subscription); ok {
@@ -101,4 +90,21 @@ func Portable(records partition.Records, chosen func(id uint64) bool) (kept []me
 		kept = append(kept, meta.KV{Key: name, Value: kv.Value})
 	}
 	return kept, subscriptions, nil
+}
+
+// decodePortable has the kinds of record that a backup keeps and a restore takes.
+func decodePortable(name string, kv meta.KV) (record proto.Message, _ error) {
+	switch {
+	case name == stream.Origin(partition.Records{}).Key, name == inheritedKey:
+		record = &emptypb.Empty{}
+	case name == terminationKey:
+		record = &topicpb.Termination{}
+	case name == epochKey:
+		record = &topicpb.Epoch{}
+	case strings.HasPrefix(name, subscriptionsDir):
+		record = &topicpb.Subscription{}
+	default:
+		return nil, fmt.Errorf("%w: %.200q is of an unknown kind; run a newer geminga", meta.ErrBadRecord, kv.Key)
+	}
+	return record, meta.Decode(kv, record)
 }

@@ -3,11 +3,7 @@ package topic
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"time"
-
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/emptypb"
 
 	"geminga/internal/base/meta"
 	"geminga/internal/topics/compact"
@@ -22,20 +18,8 @@ import (
 
 // CheckArrivingRecord says whether a backup may bring a partition a record that names no ledger.
 func CheckArrivingRecord(record string, value []byte) error {
-	var into proto.Message
-	switch {
-	case record == stream.Origin(partition.Records{}).Key, record == inheritedKey:
-		into = &emptypb.Empty{}
-	case record == terminationKey:
-		into = &topicpb.Termination{}
-	case record == epochKey:
-		into = &topicpb.Epoch{}
-	case strings.HasPrefix(record, subscriptionsDir):
-		into = &topicpb.Subscription{}
-	default:
-		return fmt.Errorf("%w: a partition has no record %.100q, unless of a newer geminga", meta.ErrBadRecord, record)
-	}
-	if err := meta.Decode(meta.KV{Key: record, Value: value}, into); err != nil {
+	into, err := decodePortable(record, meta.KV{Key: record, Value: value})
+	if err != nil {
 		return err
 	}
 	if sub, ok := into.(*topicpb.Subscription); ok && (record != fmt.Sprintf("%s%016x", subscriptionsDir, sub.GetId()) || sub.GetName() == "" || sub.GetStart() < 0) {
