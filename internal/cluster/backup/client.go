@@ -186,25 +186,34 @@ func (c *Client) open(ctx context.Context, method, path string, body any) (io.Re
 		payload, _ = json.Marshal(body) // It is of our own types.
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	request, err := http.NewRequestWithContext(ctx, method, c.base+path, bytes.NewReader(payload))
-	if err != nil || request.URL.Host == "" || request.URL.Scheme != "http" && request.URL.Scheme != "https" {
-		cancel(nil)
-		return nil, fmt.Errorf("%w: the broker's URL is not of the form http://HOST:PORT", ErrInvalid) // It may hold a password.
-	}
-	request.Header.Set("Content-Type", "application/json")
 	answer := &watchedBody{cancel: cancel, silence: time.AfterFunc(clientSilence, func() { cancel(errSilent) })}
-	response, err := c.http.Do(request)
-	answer.silence.Stop()
-	if err != nil {
+	defer answer.silence.Stop()
+	var err error
+	if answer.body, err = c.send(ctx, method, path, "application/json", bytes.NewReader(payload), int64(len(payload))); err != nil {
 		cancel(nil)
 		return nil, err
 	}
-	if answer.body = response.Body; response.StatusCode/100 == 2 {
-		return answer, nil
+	return answer, nil
+}
+
+// send makes one request, and turns a refusal into an error.
+func (c *Client) send(ctx context.Context, method, path, contentType string, body io.Reader, size int64) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.base+path, body)
+	if err != nil || request.URL.Host == "" || request.URL.Scheme != "http" && request.URL.Scheme != "https" {
+		return nil, fmt.Errorf("%w: the broker's URL is not of the form http://HOST:PORT", ErrInvalid) // It may hold a password.
 	}
-	defer func() { _ = answer.Close() }() // Nothing was written to it.
+	request.ContentLength = size
+	request.Header.Set("Content-Type", contentType)
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode/100 == 2 {
+		return response.Body, nil
+	}
+	defer func() { _ = response.Body.Close() }() // Nothing was written to it.
 	var failure struct{ Reason string }
-	if json.NewDecoder(io.LimitReader(answer, 64<<10)).Decode(&failure) != nil || failure.Reason == "" {
+	if json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(&failure) != nil || failure.Reason == "" {
 		failure.Reason = fmt.Sprintf("%s answered with status %d; check that it is the HTTP port of a geminga broker", request.URL.Host, response.StatusCode)
 	}
 	return nil, failureOf(response.StatusCode, shownReason(failure.Reason))

@@ -99,13 +99,17 @@ func (r Reader) Begin(ctx context.Context, id string, scope Scope) (_ Cluster, e
 		return Cluster{}, err
 	}
 	cluster, err := meta.EnsureCluster(ctx, r.Store)
+	if err != nil {
+		return Cluster{}, err
+	}
+	bound, err := ledger.IDBound(ctx, r.Store)
 	if err == nil {
 		err = r.Ledgers.CreatePin(ctx, pinOf(id), PinLifetime)
 	}
 	if err != nil {
 		return Cluster{}, err
 	}
-	return Cluster{Version: Version, ID: cluster.String(), Name: r.ClusterName, FormatLevel: int(level)}, nil
+	return Cluster{Version: Version, ID: cluster.String(), Name: r.ClusterName, FormatLevel: int(level), LedgerBound: bound}, nil
 }
 
 // Renew implements Source.

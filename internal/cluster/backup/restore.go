@@ -110,15 +110,15 @@ func (r *Restorer) BeginRestore(ctx context.Context, plan Plan) (begun Begun, _ 
 		if err := r.opts.Formats.Require(ctx, formats.Restore); err != nil {
 			return err
 		}
-		namespaces, err := parsePlan(plan)
+		namespaces, bare, err := parsePlan(plan)
 		if err != nil {
 			return err
 		}
-		warnings, err := r.adapt(plan.From.Name, namespaces)
+		warnings, err := r.adapt(plan.From.Name, namespaces, bare)
 		if err != nil {
 			return err
 		}
-		begun, err = r.begin(ctx, plan.Backup, namespaces)
+		begun, err = r.begin(ctx, plan.Backup, namespaces, bare)
 		begun.Warnings = slices.Concat(warnings, begun.Warnings)
 		slices.Sort(begun.Warnings)
 		begun.Warnings = slices.Compact(begun.Warnings)
@@ -130,7 +130,7 @@ func (r *Restorer) BeginRestore(ctx context.Context, plan Plan) (begun Begun, _ 
 	return begun, nil
 }
 
-func (r *Restorer) begin(ctx context.Context, backup string, namespaces []catalog.ImportedNamespace) (begun Begun, _ error) {
+func (r *Restorer) begin(ctx context.Context, backup string, namespaces []catalog.ImportedNamespace, bare []catalog.Tenant) (begun Begun, _ error) {
 	c := r.opts.Catalog
 	imp, err := c.ReadImport(ctx)
 	if err == nil && imp.Stage == catalog.ImportCancelling {
@@ -161,6 +161,11 @@ func (r *Restorer) begin(ctx context.Context, backup string, namespaces []catalo
 		// It came after the check. If this fails, the next attempt meets it again.
 		if undone := r.cancel(ctx, imp); undone != nil {
 			return begun, undone
+		}
+	}
+	for i := 0; i < len(bare) && err == nil; i++ {
+		if _, err = c.CreateTenant(ctx, bare[i].Name, bare[i].TenantSpec); errors.Is(err, catalog.ErrExists) {
+			err = nil // It keeps its own roles, as one with namespaces does.
 		}
 	}
 	if err == nil {

@@ -137,24 +137,10 @@ func (c *Client) restoreCall(ctx context.Context, attempts int, method, path str
 }
 
 func (c *Client) restoreRequest(ctx context.Context, method, path, contentType string, body io.Reader, size int64, result any) error {
-	request, err := http.NewRequestWithContext(ctx, method, c.base+RestoreRoutes+path, body)
-	if err != nil || request.URL.Host == "" || request.URL.Scheme != "http" && request.URL.Scheme != "https" {
-		return fmt.Errorf("%w: the broker's URL is not of the form http://HOST:PORT", ErrInvalid) // It may hold a password.
-	}
-	request.ContentLength = size
-	request.Header.Set("Content-Type", contentType)
-	response, err := c.http.Do(request)
+	answer, err := c.send(ctx, method, RestoreRoutes+path, contentType, body, size)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = response.Body.Close() }() // Nothing was written to it.
-	answer := json.NewDecoder(io.LimitReader(response.Body, maxRestoreAnswer))
-	if response.StatusCode/100 == 2 {
-		return answer.Decode(result)
-	}
-	var failure struct{ Reason string }
-	if answer.Decode(&failure) != nil || failure.Reason == "" {
-		failure.Reason = fmt.Sprintf("%s answered with status %d; check that it is the HTTP port of a geminga broker", request.URL.Host, response.StatusCode)
-	}
-	return failureOf(response.StatusCode, shownReason(failure.Reason))
+	defer func() { _ = answer.Close() }() // Nothing was written to it.
+	return json.NewDecoder(io.LimitReader(answer, maxRestoreAnswer)).Decode(result)
 }

@@ -7,9 +7,11 @@ import (
 	"io"
 	"time"
 
+	"geminga/internal/base/entry"
 	"geminga/internal/base/meta"
 	"geminga/internal/base/name"
 	"geminga/internal/base/removal"
+	"geminga/internal/base/wire/pulsarwire"
 	"geminga/internal/cluster/backup/restorepb"
 	"geminga/internal/storage/ledger"
 	"geminga/internal/storage/tier"
@@ -19,13 +21,8 @@ import (
 	"geminga/internal/topics/stream"
 )
 
-const (
-	// restoreIDGap is more ledgers than the source can have made since the backup. Its
-	// clients have seen their ids, and would take a new message with one for a repeat.
-	restoreIDGap = 1 << 32
-	// abandonTimeout bounds the dropping of a failed attempt's ledger, which can also wait.
-	abandonTimeout = 5 * time.Second
-)
+// abandonTimeout bounds the dropping of a failed attempt's ledger, which can also wait.
+const abandonTimeout = 5 * time.Second
 
 // errUploadOvertaken is no meta.ErrConflict, since the objects cannot be read again.
 var errUploadOvertaken = errors.New("the restore changed while a ledger was being stored; send it again")
@@ -113,6 +110,9 @@ func (a arriving) copyOf(u Upload, objects io.Reader) (ledgerCopy, error) {
 	}
 	c.fill = func(im *ledger.Importer) (*restorepb.Copy, error) {
 		in := &objectsOfLedger{of: fmt.Sprintf("ledger %d of %s", l.ID, a), ledger: l, into: im, check: add}
+		if !u.Compacted && a.Name.Domain != name.Internal {
+			in.maxMessage = a.opts.Policies(nil).Broker.MessageSize
+		}
 		for _, size := range u.Sizes {
 			if err := in.copy(objects, size); err != nil {
 				return nil, err
@@ -132,7 +132,9 @@ type objectsOfLedger struct {
 	ledger Ledger
 	into   *ledger.Importer
 	check  func(id int64, payload []byte) error
-	next   int64
+	// maxMessage is maxMessageSize, or 0 for entries that consumers are not sent as they are.
+	maxMessage int
+	next       int64
 }
 
 func (o *objectsOfLedger) copy(objects io.Reader, size int64) error {
@@ -169,13 +171,22 @@ func (o *objectsOfLedger) decode(object io.Reader) error {
 			err = o.into.Skip(e.ID)
 		} else if err = o.check(e.ID, e.Payload); err != nil {
 			err = restoreFlaw(fmt.Sprintf("entry %d in %s", e.ID, o.of), err)
-		} else {
+		} else if err = o.checkSize(e.Payload); err == nil {
 			err = o.into.Add(e.Payload)
 		}
 		if err != nil {
 			return err
 		}
 	}
+}
+
+// checkSize refuses a checked entry that bookies would not take, or on which consumers would hang up.
+func (o *objectsOfLedger) checkSize(e entry.Entry) error {
+	if o.maxMessage == 0 || len(e.Body()) <= o.maxMessage+pulsarwire.FramePadding {
+		return nil
+	}
+	return restoreRefusal("%s has a message of %d bytes, and maxMessageSize is %d here; set it on every node as the old cluster had it, and run this again",
+		o.of, len(e.Body()), o.maxMessage)
 }
 
 // sizedObject is the next object of a stream. One that ends early is no damage, since
@@ -219,8 +230,7 @@ func (a arriving) makeCopy(ctx context.Context, c ledgerCopy) error {
 	layout, listing := partition.LayoutOf(new(a.opts.Policies(layers))), ""
 	created, err := a.opts.Ledgers.Create(ctx, ledger.CreateRequest{
 		Quorums: layout.Quorums, Affinity: layout.Affinity, Owner: a.prefix() + string(c.shelf),
-		// It is rounded, so that the ledgers of a backup share one leap of the counter.
-		Above: (c.source/restoreIDGap + 2) * restoreIDGap,
+		Above: max(a.LedgerFloor, ledgerFloorAfter(c.source)),
 		Commit: func(ctx context.Context, id int64, txn meta.Txn) error {
 			listing = a.prefix() + c.shelf.Listing(id)
 			_, err := a.opts.Store.Commit(ctx, txn.And(meta.Txn{If: a.unsealed(), Then: []meta.Op{meta.Put(listing, c.placeholder)}}))

@@ -3,6 +3,7 @@ package backup
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"geminga/internal/topics/partition"
 	"geminga/internal/topics/policy"
 	"geminga/internal/topics/policy/policypb"
+	"geminga/internal/topics/stream"
 	"geminga/internal/topics/topic"
 )
 
@@ -23,18 +25,25 @@ const (
 	restoreEpochGap = 1 << 20
 	// maxRestoredEpoch leaves room for the epochs of bundles, which are added to it.
 	maxRestoredEpoch = math.MaxInt32 / 3 * 2
+	// restoreIDGap is more ledgers than the source can have made since the backup. Its
+	// clients have seen their ids, and would take a new message with one for a repeat.
+	restoreIDGap = 1 << 32
 )
 
-// parsePlan checks a backup's catalog, and gives each topic the base of its new epochs.
-func parsePlan(plan Plan) ([]catalog.ImportedNamespace, error) {
+// ledgerFloorAfter is rounded, so that the ledgers of a backup share one leap of the counter.
+func ledgerFloorAfter(id int64) int64 { return (id/restoreIDGap + 2) * restoreIDGap }
+
+// parsePlan checks a backup's catalog, and gives each topic the bases of its new epochs
+// and ledger ids. It also returns the tenants that have no namespace.
+func parsePlan(plan Plan) ([]catalog.ImportedNamespace, []catalog.Tenant, error) {
 	if plan.From.Version != Version || plan.From.FormatLevel > int(formats.Newest) {
-		return nil, fmt.Errorf("%w: the backup is of version %d and format level %d, and this geminga reads version %d up to level %d; run a newer one",
+		return nil, nil, fmt.Errorf("%w: the backup is of version %d and format level %d, and this geminga reads version %d up to level %d; run a newer one",
 			ErrUnreadable, plan.From.Version, plan.From.FormatLevel, Version, formats.Newest)
 	}
-	p := planParser{seen: map[string]bool{}, tenants: map[string]catalog.Tenant{}, places: map[name.Namespace]int{}}
+	p := planParser{ledgerBound: plan.From.LedgerBound, seen: map[string]bool{}, tenants: map[string]catalog.Tenant{}, places: map[name.Namespace]int{}}
 	for _, item := range plan.Items {
 		if !slices.Contains([]Kind{KindTenant, KindNamespace, KindTopic, KindGroupLog}, item.Kind) {
-			return nil, restoreFlaw(fmt.Sprintf("%.200q", item.Name), fmt.Errorf("it is of the unknown kind %.40q; run a newer geminga", item.Kind))
+			return nil, nil, restoreFlaw(fmt.Sprintf("%.200q", item.Name), fmt.Errorf("it is of the unknown kind %.40q; run a newer geminga", item.Kind))
 		}
 	}
 	for _, kind := range []Kind{KindTenant, KindNamespace, KindTopic, KindGroupLog} {
@@ -43,18 +52,22 @@ func parsePlan(plan Plan) ([]catalog.ImportedNamespace, error) {
 				continue
 			}
 			if err := p.add(item); err != nil {
-				return nil, restoreFlaw(fmt.Sprintf("%s %.200q", kind, item.Name), err)
+				return nil, nil, restoreFlaw(fmt.Sprintf("%s %.200q", kind, item.Name), err)
 			}
 		}
 	}
-	return p.namespaces, nil
+	for _, ns := range p.namespaces {
+		delete(p.tenants, ns.Tenant.Name)
+	}
+	return p.namespaces, slices.Collect(maps.Values(p.tenants)), nil
 }
 
 type planParser struct {
-	seen       map[string]bool // Ids and names.
-	tenants    map[string]catalog.Tenant
-	namespaces []catalog.ImportedNamespace
-	places     map[name.Namespace]int
+	ledgerBound int64
+	seen        map[string]bool // Ids and names.
+	tenants     map[string]catalog.Tenant
+	namespaces  []catalog.ImportedNamespace
+	places      map[name.Namespace]int
 }
 
 var errNoParent = errors.New("what it belongs to is not in the backup")
@@ -82,7 +95,7 @@ func (p *planParser) add(item Item) error {
 	}
 	t, err := catalog.ParseTopic(item.Record, item.Policies, item.GlobalPolicies, item.Grants)
 	place, found := p.places[t.Name.Namespace]
-	epoch := max(item.Epoch, t.EpochBase)
+	epoch, lastLedger := max(item.Epoch, t.EpochBase), max(p.ledgerBound, t.LedgerFloor, 0)
 	switch {
 	case err != nil:
 		return err
@@ -90,7 +103,10 @@ func (p *planParser) add(item Item) error {
 		return errNoParent
 	case t.Partitions != item.Partitions || (t.Name.Domain == name.Internal) != (item.Kind == KindGroupLog) || epoch > maxRestoredEpoch:
 		return errors.New("its record and its description disagree, or its epoch is impossible")
+	case lastLedger > stream.MaxRestoredLedger:
+		return fmt.Errorf("no cluster has issued ledger %d", lastLedger)
 	}
+	t.LedgerFloor = ledgerFloorAfter(lastLedger)
 	t.Held, t.EpochBase = item.GroupHold, min(epoch+restoreEpochGap, maxRestoredEpoch)
 	p.namespaces[place].Topics = append(p.namespaces[place].Topics, t)
 	return p.identify(item, t.ID, t.Name.String())
@@ -130,8 +146,11 @@ func (a *adapter) place(layout partition.Layout) error {
 	return err
 }
 
-func (r *Restorer) adapt(from string, namespaces []catalog.ImportedNamespace) (warnings []string, _ error) {
+func (r *Restorer) adapt(from string, namespaces []catalog.ImportedNamespace, bare []catalog.Tenant) (warnings []string, _ error) {
 	a := &adapter{Restorer: r, from: from, placed: map[partition.Layout]error{}}
+	for i, t := range bare {
+		bare[i].AllowedClusters = a.clusters("tenant "+t.Name, t.AllowedClusters)
+	}
 	for i := range namespaces {
 		ns := &namespaces[i]
 		ns.Tenant.AllowedClusters = a.clusters("tenant "+ns.Tenant.Name, ns.Tenant.AllowedClusters)

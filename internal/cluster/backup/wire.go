@@ -83,6 +83,8 @@ type Cluster struct {
 	Name string `json:"name"`
 	// FormatLevel bounds the formats of its records and entries.
 	FormatLevel int `json:"formatLevel"`
+	// LedgerBound is above every ledger id that it had issued when the backup began.
+	LedgerBound int64 `json:"ledgerBound,omitempty"`
 }
 
 // Kind says what an Item is.

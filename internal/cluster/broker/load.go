@@ -190,7 +190,7 @@ func (b *Broker) load(ctx context.Context, s *slot) (*topic.Topic, error) {
 		return nil, err
 	}
 	host := partition.NewHost(claim, b.opts.Ledgers, policies, b.opts.Logger.With("topic", full.String()))
-	host.Name, host.ClockError = full.String(), b.opts.ClockError
+	host.Name, host.ClockError, host.LedgerFloor = full.String(), b.opts.ClockError, found.Topic.LedgerFloor
 	host.CurrentPolicies = func(ctx context.Context) (policy.Policies, []meta.Cond, error) {
 		return b.currentPolicies(ctx, found.Topic)
 	}

@@ -111,7 +111,7 @@ func (s *shard) hasExpired(g *group, now time.Time) bool {
 }
 
 // expired returns the test for offsets that have outlasted the retention, since the latest
-// of their commit, the leaving of the last member, and a member's reading their topic.
+// of their commit, the leaving of the last member, a member's reading their topic, and its restore.
 func (s *shard) expired(g *group, now time.Time) func(catalog.ID, int32, Offset) bool {
 	if !g.members.Empty() {
 		s.noteWanted(g, now)
@@ -119,7 +119,11 @@ func (s *shard) expired(g *group, now time.Time) func(catalog.ID, int32, Offset)
 	limit := now.Add(-s.coordinator.opts.Retention)
 	left := !g.members.EmptySince().After(limit)
 	return func(topic catalog.ID, _ int32, o Offset) bool {
-		return left && o.committed <= limit.UnixMilli() && !g.offsets[topic].wantedAt.After(limit)
+		if !left || o.committed > limit.UnixMilli() || g.offsets[topic].wantedAt.After(limit) {
+			return false
+		}
+		t, err := s.topic(topic)
+		return errors.Is(err, catalog.ErrTopicNotFound) || err == nil && !t.Restored.After(limit)
 	}
 }
 

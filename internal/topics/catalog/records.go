@@ -107,6 +107,7 @@ func (t Topic) record() *catalogpb.Topic {
 		Properties:     t.Properties,
 		RestoredUnixMs: t.restoredMs(),
 		EpochBase:      t.EpochBase,
+		LedgerFloor:    t.LedgerFloor,
 		Layout:         &catalogpb.Topic_Partitions{Partitions: uint32(t.Partitions)},
 	}
 	if g := t.Growth; g.Original > 0 {
@@ -120,9 +121,10 @@ func topicFromRecord(r *catalogpb.Topic) (Topic, error) {
 		return Topic{}, errors.New("the topic has an unknown layout; run a newer geminga")
 	}
 	t := Topic{
-		Created:   time.UnixMilli(r.GetCreatedUnixMs()),
-		EpochBase: r.GetEpochBase(),
-		TopicSpec: TopicSpec{Partitions: int(r.GetPartitions()), Properties: r.GetProperties()},
+		Created:     time.UnixMilli(r.GetCreatedUnixMs()),
+		EpochBase:   r.GetEpochBase(),
+		LedgerFloor: r.GetLedgerFloor(),
+		TopicSpec:   TopicSpec{Partitions: int(r.GetPartitions()), Properties: r.GetProperties()},
 	}
 	if g := r.GetGrowth(); g.GetOriginal() > 0 {
 		t.Growth = Growth{Original: int(g.GetOriginal()), Before: int(g.GetBefore()), Time: time.UnixMilli(g.GetUnixMs())}

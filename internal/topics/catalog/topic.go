@@ -29,11 +29,13 @@ type Topic struct {
 	Name        name.Topic // Never a partition's.
 	Created     time.Time
 	Growth      Growth
-	// Restored is when it last came back from the trash, or zero. It tells one life
+	// Restored is when it last came back from the trash or a backup, or zero. It tells one life
 	// of the topic from the next, which may have another name and namespace.
 	Restored time.Time
 	// EpochBase is at least every epoch that its partitions had in other namespaces.
 	EpochBase int32
+	// LedgerFloor is above every ledger that it can have had in a cluster whose backup it came from.
+	LedgerFloor int64
 	TopicSpec
 }
 

@@ -33,6 +33,8 @@ type Host struct {
 	GroupsFloor func(context.Context) (int64, error)
 	// Essential says that all of its ledgers may use the bookies' reserve, as state does.
 	Essential bool
+	// LedgerFloor is below the id of every ledger that it makes.
+	LedgerFloor int64
 	// ClockError, if set, is how far the wall clock is ahead of time.Now.
 	ClockError func() time.Duration
 

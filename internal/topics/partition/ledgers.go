@@ -88,7 +88,7 @@ func (h *Host) create(ctx context.Context, shelf Shelf, layout Layout, above int
 	return h.Ledgers.Create(ctx, ledger.CreateRequest{
 		Quorums:  layout.Quorums,
 		Affinity: layout.Affinity,
-		Above:    above,
+		Above:    max(above, h.LedgerFloor),
 		Owner:    h.Claim.Key(string(shelf)),
 		// Consumers must be able to acknowledge their way out of a full disk.
 		Reserve: shelf == StateLedgers || h.Essential,

@@ -371,7 +371,9 @@ type Topic struct {
 	// When it last came back from the trash, if ever. It rises with each restore.
 	RestoredUnixMs int64 `protobuf:"varint,8,opt,name=restored_unix_ms,json=restoredUnixMs,proto3" json:"restored_unix_ms,omitempty"`
 	// Added to its bundles' epochs. A restore into another namespace raises it.
-	EpochBase     int32 `protobuf:"varint,9,opt,name=epoch_base,json=epochBase,proto3" json:"epoch_base,omitempty"`
+	EpochBase int32 `protobuf:"varint,9,opt,name=epoch_base,json=epochBase,proto3" json:"epoch_base,omitempty"`
+	// Its new ledgers have higher ids. The restore of a backup sets it.
+	LedgerFloor   int64 `protobuf:"varint,10,opt,name=ledger_floor,json=ledgerFloor,proto3" json:"ledger_floor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -474,6 +476,13 @@ func (x *Topic) GetRestoredUnixMs() int64 {
 func (x *Topic) GetEpochBase() int32 {
 	if x != nil {
 		return x.EpochBase
+	}
+	return 0
+}
+
+func (x *Topic) GetLedgerFloor() int64 {
+	if x != nil {
+		return x.LedgerFloor
 	}
 	return 0
 }
@@ -850,7 +859,7 @@ const file_internal_topics_catalog_catalogpb_catalog_proto_rawDesc = "" +
 	"\x0fcreated_unix_ms\x18\x04 \x01(\x03R\rcreatedUnixMs\x12\x1e\n" +
 	"\n" +
 	"boundaries\x18\x05 \x03(\aR\n" +
-	"boundaries\"\xa3\x03\n" +
+	"boundaries\"\xc6\x03\n" +
 	"\x05Topic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12!\n" +
 	"\fnamespace_id\x18\x02 \x01(\fR\vnamespaceId\x12\x12\n" +
@@ -865,7 +874,9 @@ const file_internal_topics_catalog_catalogpb_catalog_proto_rawDesc = "" +
 	"\x06growth\x18\a \x01(\v2\x17.geminga.catalog.GrowthR\x06growth\x12(\n" +
 	"\x10restored_unix_ms\x18\b \x01(\x03R\x0erestoredUnixMs\x12\x1d\n" +
 	"\n" +
-	"epoch_base\x18\t \x01(\x05R\tepochBase\x1a=\n" +
+	"epoch_base\x18\t \x01(\x05R\tepochBase\x12!\n" +
+	"\fledger_floor\x18\n" +
+	" \x01(\x03R\vledgerFloor\x1a=\n" +
 	"\x0fPropertiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
