@@ -168,7 +168,7 @@ var offloadPolicies = []Description{{
 		Harmless: map[string][]any{
 			"offloadersDirectory": {"./offloaders"}, "s3ManagedLedgerOffloadRoleSessionName": {"pulsar-s3-offload"},
 			"managedLedgerOffloadReadThreads": {2.0}, "managedLedgerOffloadPrefetchRounds": {1.0},
-			"managedLedgerOffloadedReadPriority":      {"BOOKKEEPER_FIRST", "bookkeeper-first"},
+			"managedLedgerOffloadedReadPriority":      {"TIERED_STORAGE_FIRST", "tiered-storage-first", "BOOKKEEPER_FIRST", "bookkeeper-first"},
 			"managedLedgerOffloadMaxBlockSizeInBytes": usualBlockSizes, "managedLedgerOffloadReadBufferSizeInBytes": usualBufferSizes,
 			"s3ManagedLedgerOffloadMaxBlockSizeInBytes": usualBlockSizes, "s3ManagedLedgerOffloadReadBufferSizeInBytes": usualBufferSizes,
 			"gcsManagedLedgerOffloadMaxBlockSizeInBytes": usualBlockSizes, "gcsManagedLedgerOffloadReadBufferSizeInBytes": usualBufferSizes,
