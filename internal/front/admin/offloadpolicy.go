@@ -54,6 +54,9 @@ func (s *Server) judgeOffload(r *request, layers catalog.Layers, given, old *pol
 		if o.HasThreshold() {
 			r.warnings = append(r.warnings, "the policy is stored, but has no effect for now, since "+err.Error())
 		}
+	case errors.Is(err, policy.ErrForeignStore) && o.Store.Driver == "":
+		// Pulsar lets a tenant's admin do this, and here it stops no offloading.
+		r.warnings = append(r.warnings, "the policy is stored, but has no effect, since "+err.Error())
 	case errors.Is(err, policy.ErrForeignStore):
 		return fail(http.StatusForbidden, "Only a superuser may choose a store other than the one in force; leave out the driver, bucket, region, endpoint and directory")
 	default:

@@ -52,3 +52,22 @@ func TestOnlyASuperuserChoosesAStore(t *testing.T) {
 		}
 	}
 }
+
+// warmBroker's operator has named no store.
+type warmBroker struct{ Broker }
+
+func (warmBroker) Policies(layers catalog.Layers) policy.Policies {
+	return policy.Defaults(config.Default(config.Server)).With(layers...)
+}
+
+func TestATenantsStoreIsKeptWithNoEffectWhereThereIsNoOther(t *testing.T) {
+	s := &Server{opts: Options{Broker: warmBroker{}, Guard: access.Guard{Rules: access.Rules{Enforced: true}}}}
+	given, r := &policypb.Offload{Driver: new("aws-s3"), S3Bucket: new("theirs")}, &request{caller: auth.Identity{Role: "tenant"}}
+	layers := catalog.Layers{{Offload: given}}
+	if err := s.judgeOffload(r, layers, given, nil); err != nil || len(r.warnings) != 1 {
+		t.Errorf("got %v, and the warnings %q", err, r.warnings)
+	}
+	if inForce := (coldBroker{}).Policies(layers).Offload; inForce.Obstacle() == nil {
+		t.Errorf("once a store is set, %+v takes effect", inForce)
+	}
+}
