@@ -56,7 +56,7 @@ func (c *consumer) attachment(ctx context.Context) error {
 		return err
 	}
 	c.flow()
-	tick := time.NewTimer(0)
+	tick := time.NewTimer(time.Nanosecond)
 	defer tick.Stop()
 	for {
 		select {

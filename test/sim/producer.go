@@ -43,7 +43,7 @@ func (p *producer) attachment(ctx context.Context) error {
 	for _, out := range p.pending {
 		p.transmit(out)
 	}
-	tick := time.NewTimer(0)
+	tick := time.NewTimer(time.Nanosecond)
 	defer tick.Stop()
 	for {
 		select {

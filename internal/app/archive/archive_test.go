@@ -106,7 +106,7 @@ func TestRestoreStoppedAtEveryStep(t *testing.T) {
 			}
 		}
 		if !target.finished || target.uploads != 4 || !reflect.DeepEqual(target.topics, want) {
-			r.Fatalf("restored %q in %d uploads", target.topics, target.uploads)
+			r.Fatalf("restored %v in %d uploads", target.topics, target.uploads)
 		}
 		return reached
 	})

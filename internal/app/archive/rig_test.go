@@ -280,7 +280,7 @@ func (r *rig) restores(id string, want model) {
 	_, err = r.archive().Restore(r.Context(), target, RestoreOptions{ID: id})
 	r.must(err)
 	if !target.finished || !reflect.DeepEqual(target.topics, want) {
-		r.Fatalf("restored %q, want %q", target.topics, want)
+		r.Fatalf("restored %v, want %v", target.topics, want)
 	}
 }
 

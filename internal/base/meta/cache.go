@@ -131,9 +131,18 @@ func (c *Cache[T]) Barrier(ctx context.Context) error {
 
 // WaitFor waits until the cache has reached a revision, such as a commit's.
 func (c *Cache[T]) WaitFor(ctx context.Context, target Revision) error {
+	c.mu.RLock()
+	revision, watch := c.revision, c.watch
+	c.mu.RUnlock()
+	if revision >= target {
+		return nil
+	}
 	deadline := time.NewTimer(barrierTimeout)
 	defer deadline.Stop()
-	nudge := time.NewTimer(0)
+	// No timer starts out due: in a synctest bubble, Go's race detector crashes if
+	// two goroutines find theirs so at once.
+	c.nudge(ctx, watch)
+	nudge := time.NewTimer(minRetryDelay)
 	defer nudge.Stop()
 	for delay := minRetryDelay; ; {
 		c.mu.RLock()
@@ -146,8 +155,8 @@ func (c *Cache[T]) WaitFor(ctx context.Context, target Revision) error {
 		case <-advanced:
 		case <-nudge.C:
 			c.nudge(ctx, watch)
-			nudge.Reset(delay)
 			delay = min(2*delay, maxRetryDelay/8)
+			nudge.Reset(delay)
 		case <-deadline.C:
 			c.reload() // A watch can stall without ever reporting it.
 			return fmt.Errorf("%w: the cache of %q did not catch up within %v", ErrUnavailable, c.prefix, barrierTimeout)

@@ -99,7 +99,7 @@ func TestCompactionSparesWhatIsWithinTheLag(t *testing.T) {
 }
 
 func TestCompactionWaitsForTheDirtyRatio(t *testing.T) {
-	run(t, func(t *testing.T, r *rig) {
+	run(t, func(_ *testing.T, r *rig) {
 		r.start()
 		r.setCleanupPolicy(&policypb.KafkaConfigs{CleanupPolicy: new(policy.CleanupCompact), MinCleanableDirtyRatio: new(0.5)})
 		r.putAndUnload("aabcd")

@@ -37,7 +37,7 @@ func TestNewIDsFollowTheOldClustersWhereNoLedgerWasRestored(t *testing.T) {
 }
 
 func TestGroupsOutliveTheRestoreOfAnOldBackup(t *testing.T) {
-	run(t, func(t *testing.T, r *rig) {
+	run(t, func(_ *testing.T, r *rig) {
 		r.start()
 		r.stockFor("g").commit(5)
 		a := r.archive()

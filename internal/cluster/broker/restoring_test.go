@@ -119,7 +119,7 @@ func TestRestoredPartitionsKeepTheirIDsThroughTrimsAndFurtherRestores(t *testing
 }
 
 func TestCompactedEntriesKeepTheirIDsThroughARestore(t *testing.T) {
-	run(t, func(t *testing.T, r *rig) {
+	run(t, func(_ *testing.T, r *rig) {
 		r.start()
 		survivors := r.compactedAndTrimmed()
 		p := r.producer()
@@ -139,7 +139,7 @@ func TestCompactedEntriesKeepTheirIDsThroughARestore(t *testing.T) {
 }
 
 func TestARestoredPartitionCanBeEmptiedAndRefilled(t *testing.T) {
-	run(t, func(t *testing.T, r *rig) {
+	run(t, func(_ *testing.T, r *rig) {
 		r.start()
 		r.createPartitioned(2, "s")
 		one := topicName.Partition(1)

@@ -74,8 +74,8 @@ func objectsOf(cluster meta.ClusterID, id int64) string {
 	return ledgerKey(ObjectPrefix(cluster), id) + "-"
 }
 
-// LedgerOfObject returns the ledger that a key names, if it is that of a cluster's object.
-func LedgerOfObject(cluster meta.ClusterID, key string) (id int64, ok bool) {
+// ledgerOfObject returns the ledger that a key names, if it is that of a cluster's object.
+func ledgerOfObject(cluster meta.ClusterID, key string) (id int64, ok bool) {
 	name, attempt, _ := strings.Cut(key, "-")
 	id, err := ledgerOfKey(ObjectPrefix(cluster), name)
 	return id, err == nil && len(attempt) == 2*attemptIDBytes && strings.Trim(attempt, "0123456789abcdef") == ""

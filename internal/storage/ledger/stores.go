@@ -124,7 +124,7 @@ func (c *Client) walkStore(ctx context.Context, location string, cluster meta.Cl
 		return err
 	}
 	visitOurs := func(item StoreItem) error {
-		id, ours := LedgerOfObject(cluster, item.Key)
+		id, ours := ledgerOfObject(cluster, item.Key)
 		if !ours {
 			return nil
 		}

@@ -42,7 +42,7 @@ var (
 )
 
 const (
-	// ToEnd, as a length, is all the rest of an object.
+	// ToEnd is the length that means all the rest of an object.
 	ToEnd = -1
 	// MaxPage is the most objects that one call of List returns.
 	MaxPage = 1000

@@ -15,7 +15,7 @@ func FuzzSegmentRecord(f *testing.F) {
 	const key = "segments/000000000000002a"
 	start := mark{5, 50, 1000, 900}
 	f.Add(key, encodeSegment(3, nil))
-	f.Add(key, (&segment{epoch: 3, start: start, end: mark{9, 90, 2000, 1900}, bytes: 400, lastBatchSize: 10}).closedRecord())
+	f.Add(key, (&segment{ledger: &ledger.Ledger{}, epoch: 3, start: start, end: mark{9, 90, 2000, 1900}, bytes: 400, lastBatchSize: 10}).closedRecord())
 	load := func(key string, value []byte) (*segment, error) {
 		listings, err := decodeListings([]meta.KV{{Key: key, Value: value}})
 		if err != nil {
