@@ -223,7 +223,7 @@ func (b *Broker) load(ctx context.Context, s *slot) (*topic.Topic, error) {
 	}
 	label := full.String()
 	host := partition.NewHost(claim, b.opts.Ledgers, b.policySets.share(policies), slog.New(topicLog{b.opts.Logger.Handler(), label}))
-	host.Name, host.ClockError = label, b.opts.ClockError
+	host.Name, host.ClockError, host.LedgerFloor = label, b.opts.ClockError, found.Topic.LedgerFloor
 	// These two go through the slot, or the partition would keep a copy of what that holds.
 	host.CurrentPolicies = func(ctx context.Context) (policy.Policies, []meta.Cond, error) {
 		return b.currentPolicies(ctx, s.Topic)
