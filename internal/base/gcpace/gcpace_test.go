@@ -41,6 +41,12 @@ func TestPaceFollowsLoadAndSize(t *testing.T) {
 	}
 }
 
+func TestABurstIsPacedBeforeItsFirstTick(t *testing.T) {
+	if got := new(pacer).percent(heap{allocated: 8 << 20, live: 16 << 20}); got != 400 {
+		t.Errorf("got %d%%", got)
+	}
+}
+
 func TestAChoreDoesNotForceACollection(t *testing.T) {
 	p, h := new(pacer), &heap{live: 600 << 20}
 	if at := append(releases(p, h, 1, 20<<20), releases(p, h, 120, 0)...); at != nil {

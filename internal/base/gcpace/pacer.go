@@ -57,7 +57,7 @@ func (p *pacer) tick(h heap) (release bool) {
 // percent returns what GOGC should be.
 func (p *pacer) percent(h heap) int {
 	live := max(h.live, smallestHeap)
-	if p.busy {
+	if p.busy || h.allocated-p.lastTick >= busyBytes { // A burst need not wait for the tick.
 		return int(max(100*busyHeadroom/live, leastBusyPercent))
 	}
 	return int(min(max(100*restHeadroom/live, leastRestPercent), usualPercent))
