@@ -12,7 +12,7 @@ type goal struct {
 	Goal     string `json:"goal"`
 	spread
 	Met bool `json:"met"`
-	// Note says why a goal is met although its figure falls short.
+	// Note qualifies the verdict.
 	Note string `json:"note,omitempty"`
 }
 
@@ -52,6 +52,14 @@ func (rep *report) judge() []goal {
 		j.against(w.name, gemingaClusterName, costFigure, atMost(1.0/3), pulsarClusterRival)
 	}
 	j.footprint()
+	for i, g := range j.goals {
+		switch {
+		case g.Workload == catchUpName && rep.BacklogMiB < defaultBacklogMiB:
+			j.goals[i].Note = fmt.Sprintf("with only %d MiB", rep.BacklogMiB)
+		case g.Workload == topicsName && rep.Topics < defaultTopics:
+			j.goals[i].Note = fmt.Sprintf("with only %d topics", rep.Topics)
+		}
+	}
 	return j.goals
 }
 

@@ -76,5 +76,17 @@
         </exclusion>
       </exclusions>
     </dependency>
+    <!-- A cluster's set-up loads this through distributedlog-core. -->
+    <dependency>
+      <groupId>org.apache.thrift</groupId>
+      <artifactId>libthrift</artifactId>
+      <version>0.24.0</version>
+      <exclusions>
+        <exclusion>
+          <groupId>*</groupId>
+          <artifactId>*</artifactId>
+        </exclusion>
+      </exclusions>
+    </dependency>
   </dependencies>
 </project>

@@ -90,6 +90,13 @@ func TestBulkIsExcusedOnlyByABusyClient(t *testing.T) {
 	}
 }
 
+func TestAVerdictOnFewerTopicsSaysSo(t *testing.T) {
+	rep := report{readings: readings{Topics: 100}}
+	record(&rep, "geminga", "pipelined", 100, 1, 1)
+	record(&rep, "geminga", "topics", 80, 1, 1)
+	wantRows(t, &rep, "at least 0.7 times that on one topic | 0.80 | met: with only 100 topics |")
+}
+
 // fullReport has two rounds of everything.
 func fullReport() *report {
 	rep := &report{readings: readings{Rounds: 2, PulsarVersion: pulsarVersion, Failures: []string{"nats: bulk: refused"}}}
