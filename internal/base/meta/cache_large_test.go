@@ -28,3 +28,11 @@ func TestAPrefixTooLargeForOneCallStillLoads(t *testing.T) {
 		wantContent(t, c, "a/2=y a/3=z")
 	})
 }
+
+func TestAViewNeedsNoCache(t *testing.T) {
+	v := meta.ViewOf([]meta.KV{{Key: "a/2", Revision: 2}, {Key: "a/1", Revision: 1}}, func(kv meta.KV) (string, error) { return kv.Key, nil })
+	records, err := v.List("a/")
+	if check(t, err); len(records) != 2 || records[0].Value != "a/1" {
+		t.Errorf("it lists %v", records)
+	}
+}
