@@ -22,7 +22,7 @@ type api struct {
 // and may block until r.ctx ends. It returns the reply, whose version is set for it,
 // or an *encodedReply. If it returns nil, nothing is sent.
 //
-// Produce's runs at once, and gives its reply to the slot that it gets from
+// Produce's runs at once, returns nil, and gives its reply to the slot that it gets from
 // c.replies.reserve. Its records are valid only until it returns, unless r.own is set.
 func on[R kmsg.Request](oldest, newest int16, handle func(*conn, request, R) kmsg.Response) api {
 	var none R

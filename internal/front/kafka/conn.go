@@ -171,9 +171,7 @@ func (c *conn) handle(frame, own []byte) error {
 			return err
 		}
 	}
-	if resp := a.handle(c, r, req); resp != nil {
-		c.replies.reserve(r).finish(resp)
-	}
+	a.handle(c, r, req) // It reserves its own place among the replies.
 	return nil
 }
 

@@ -2,7 +2,7 @@
 //
 // Each connection has one goroutine, which reads requests and answers them one at
 // a time, as Kafka does. Produce alone is pipelined: its replies wait in a queue,
-// which has a goroutine of its own while there is something to write.
+// which a shared courier writes, or a goroutine of its own if that may have to wait.
 //
 // Invariants:
 //   - No request has an effect before its caller is authenticated and authorized.
