@@ -56,7 +56,7 @@ func (a *Archive) retry(ctx context.Context, step func() error) error {
 // second time, since bytes can also go wrong on their way.
 func (a *Archive) retryRead(ctx context.Context, step func() error) error {
 	err := a.retry(ctx, step)
-	if errors.Is(err, ErrDamaged) || errors.Is(err, ErrNewer) {
+	if isFlaw(err) {
 		return a.retry(ctx, step)
 	}
 	return err

@@ -47,29 +47,3 @@ func (r *directReader) Read(p []byte) (int, error) {
 	}
 	return r.n, nil
 }
-
-// directWriter gives a plain TCP socket what it takes with no wait. It has one user at a time.
-type directWriter struct {
-	raw     syscall.RawConn // Nil for any other socket.
-	attempt func(fd uintptr)
-	rest    []byte
-}
-
-func (w *directWriter) init(socket net.Conn) {
-	w.raw = nowait.Descriptor(socket)
-	w.attempt = func(fd uintptr) {
-		n, _ := nowait.Write(fd, w.rest)
-		w.rest = w.rest[n:]
-	}
-}
-
-// offer returns what is left for a write that may wait, in which any failure comes again.
-func (w *directWriter) offer(out []byte) (rest []byte) {
-	if w.raw == nil || len(out) == 0 || len(out) > nowait.MaxCourierBytes {
-		return out
-	}
-	w.rest = out
-	_ = w.raw.Control(w.attempt)
-	rest, w.rest = w.rest, nil
-	return rest
-}

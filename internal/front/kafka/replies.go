@@ -14,6 +14,7 @@ import (
 
 	"geminga/internal/base/loop"
 	"geminga/internal/front/admission"
+	"geminga/internal/front/nowait"
 )
 
 const (
@@ -47,7 +48,7 @@ type replies struct {
 	// empty, and otherwise the connection's goroutine.
 	buffer   []byte
 	deadline time.Time
-	direct   directWriter
+	direct   nowait.Writer
 	// The flusher is the courier, if there is one, until a write may have to wait. Then it is a goroutine.
 	flusher sync.WaitGroup
 	courier *loop.Loop
@@ -75,7 +76,8 @@ type replySlot struct {
 
 func (q *replies) init(c *conn) {
 	q.conn, q.shrunk = c, make(chan struct{}, 1)
-	if q.direct.init(c.socket); q.direct.raw != nil {
+	if raw := nowait.Descriptor(c.socket); raw != nil {
+		q.direct.Init(raw)
 		q.courier, q.errand = c.server.couriers.Assign(), q.flushOnce
 	}
 }
@@ -114,7 +116,7 @@ func (q *replies) flushOnce() {
 		q.flusher.Done()
 	} else if !lightReplies(ready) {
 		go q.flush(nil, 0)
-	} else if rest := q.direct.offer(q.encode(ready)); len(rest) > 0 {
+	} else if rest := q.direct.Offer(q.encode(ready)); len(rest) > 0 {
 		go q.flush(rest, len(ready))
 	} else if len(q.advance(len(ready), nil)) > 0 {
 		q.courier.Post(q.errand) // Behind the other connections.
@@ -274,7 +276,7 @@ func (q *replies) keep(out []byte) []byte {
 
 // writeOwn writes bytes that hold no credit.
 func (q *replies) writeOwn(out []byte) error {
-	if out = q.direct.offer(out); len(out) == 0 {
+	if out = q.direct.Offer(out); len(out) == 0 {
 		return nil
 	}
 	return q.write(net.Buffers{out}, nil)

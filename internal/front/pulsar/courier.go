@@ -10,20 +10,13 @@ import (
 // errand is an outbox's business with its courier. It belongs to whoever is writing.
 type errand struct {
 	courier *loop.Loop // Nil if the socket has no descriptor.
-	raw     syscall.RawConn
-	frames  *frames
-	// These are made once, to spare each write their allocation.
-	event func()
-	write func(fd uintptr)
+	socket  nowait.Writer
+	event   func() // Made once, to spare each write its allocation.
 }
 
 func (o *outbox) useCourier(courier *loop.Loop, raw syscall.RawConn) {
-	e := &o.errand
-	e.courier, e.raw, e.event = courier, raw, o.writeOnce
-	e.write = func(fd uintptr) {
-		// A failure comes again in the write that follows, which may wait.
-		e.frames.written, _ = nowait.Write(fd, e.frames.bytes)
-	}
+	o.errand.courier, o.errand.event = courier, o.writeOnce
+	o.errand.socket.Init(raw)
 }
 
 // light reports whether a courier may write the frames.
@@ -37,10 +30,8 @@ func (o *outbox) writeOnce() {
 	if q == nil {
 		return
 	}
-	if e := &o.errand; q.light() {
-		e.frames = q
-		_ = e.raw.Control(e.write)
-		e.frames = nil
+	if q.light() {
+		q.written = len(q.bytes) - len(o.errand.socket.Offer(q.bytes))
 	}
 	if !q.light() || q.written < len(q.bytes) {
 		go o.writeAll(q)
