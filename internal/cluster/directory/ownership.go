@@ -1,7 +1,9 @@
 package directory
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -97,21 +99,41 @@ func (d *Directory) Ownerships() ([]Ownership, error) {
 type Change struct {
 	// Namespace is current, or the change will not be committed.
 	Namespace catalog.Namespace
-	owned     map[bundle.Range]Ownership
+	directory *Directory
+	begun     meta.Revision // Of the namespace's epoch record.
 	epoch     int32
 	txn       meta.Txn
+	err       error // From the first read that failed. It voids the plan.
 }
+
+// errOutrun means that a bundle has changed since a change was begun, so its ring may be stale.
+var errOutrun = errors.New("the bundle has changed")
 
 // Owned returns a bundle's ownership, and reports whether it has an owner.
 func (c *Change) Owned(r bundle.Range) (Ownership, bool) {
-	o, ok := c.owned[r]
-	return o, ok
+	o, err := read(c.directory, func(v view) (Ownership, error) {
+		_, latest, err := get[*directorypb.Epoch](v, epochKey(c.Namespace.ID))
+		if err != nil {
+			return Ownership{}, err
+		}
+		o, _, err := get[Ownership](v, bundleKey(BundleID{c.Namespace.ID, r}))
+		if err != nil || latest == c.begun {
+			return o, err
+		}
+		// The epoch's condition would refuse a write, but a plan may also decide on none.
+		if now, _ := v.ownership(c.Namespace.ID, r.Low); now.revision > c.begun {
+			return Ownership{}, errOutrun
+		}
+		return o, nil
+	})
+	c.err = cmp.Or(c.err, err)
+	return o, o.revision != 0
 }
 
 // Give makes a broker the owner of a range of the ring. With handOver, it will
 // ask the present owner to close each partition; without, it will fence them.
 func (c *Change) Give(r bundle.Range, broker string, handOver bool) {
-	before, owned := c.owned[r]
+	before, owned := c.Owned(r)
 	previous := before.Previous
 	if owned && handOver {
 		previous = append([]string{before.Broker}, previous...)
@@ -134,7 +156,7 @@ func (c *Change) Split(r bundle.Range, cuts []uint32) ([]bundle.Range, error) {
 		return nil, err
 	}
 	c.txn.Then = append(c.txn.Then, c.Namespace.Recut(ring))
-	if o, owned := c.owned[r]; owned {
+	if o, owned := c.Owned(r); owned {
 		c.txn.Then = append(c.txn.Then, meta.Delete(bundleKey(o.BundleID)))
 		for _, o.Range = range pieces {
 			c.txn.Then = append(c.txn.Then, o.put())
@@ -156,7 +178,7 @@ func (d *Directory) Edit(ctx context.Context, topics *catalog.Catalog, ns name.N
 			if err != nil {
 				return meta.Txn{}, err
 			}
-			c, err := read(d, func(v view) (*Change, error) { return v.beginChange(stale.ID) })
+			c, err := d.beginChange(stale.ID)
 			if err != nil {
 				return meta.Txn{}, err
 			}
@@ -164,26 +186,23 @@ func (d *Directory) Edit(ctx context.Context, topics *catalog.Catalog, ns name.N
 			if c.Namespace, err = topics.Namespace(ctx, ns); err != nil {
 				return meta.Txn{}, err
 			}
-			if c.Namespace.ID == stale.ID {
-				err := plan(c)
-				return c.finish(), err
+			if c.Namespace.ID != stale.ID {
+				continue
+			}
+			if err := plan(c); !errors.Is(c.err, errOutrun) {
+				return c.finish(), cmp.Or(c.err, err)
 			}
 		}
 	})
 }
 
-func (v view) beginChange(namespace catalog.ID) (*Change, error) {
-	last, revision, err := get[*directorypb.Epoch](v, epochKey(namespace))
-	if err != nil {
-		return nil, err
-	}
-	owned, err := v.ownerships(bundlesOf(namespace))
-	c := &Change{owned: map[bundle.Range]Ownership{}, epoch: last.GetLast()}
-	c.Require(meta.Unchanged(epochKey(namespace), revision))
-	for _, o := range owned {
-		c.owned[o.Range] = o
-	}
-	return c, err
+func (d *Directory) beginChange(namespace catalog.ID) (*Change, error) {
+	return read(d, func(v view) (*Change, error) {
+		last, revision, err := get[*directorypb.Epoch](v, epochKey(namespace))
+		c := &Change{directory: d, begun: revision, epoch: last.GetLast()}
+		c.Require(meta.Unchanged(epochKey(namespace), revision))
+		return c, err
+	})
 }
 
 func (c *Change) finish() meta.Txn {

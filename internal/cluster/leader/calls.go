@@ -49,7 +49,11 @@ func (t *term) assign(ctx context.Context, req peer.AssignRequest) (revision met
 
 // choose returns a move's destination, and a condition on the policies that it followed.
 func (t *term) choose(m balance.Move, mayStay bool) (string, meta.Cond, error) {
-	now, err := t.snapshot()
+	now, err := t.outline()
+	// Bundles are weighed only if there is a choice of brokers.
+	if err == nil && m.To == "" && len(now.layout.Pool(m.Bundle.Namespace).Among(now.Brokers)) > 1 {
+		now, err = t.snapshot()
+	}
 	switch {
 	case err != nil:
 		return "", meta.Cond{}, err

@@ -29,6 +29,13 @@ func (t *term) snapshot() (snapshot, error) {
 		return snapshot{}, err
 	}
 	// Brokers are read second, so that no owner is missing for being new.
+	return t.snapshotOf(ownerships)
+}
+
+// outline is a snapshot without the bundles, so its cost does not grow with them.
+func (t *term) outline() (snapshot, error) { return t.snapshotOf(nil) }
+
+func (t *term) snapshotOf(ownerships []directory.Ownership) (_ snapshot, err error) {
 	s := snapshot{owned: make(map[balance.BundleID]directory.Ownership, len(ownerships))}
 	if s.brokers, err = t.Directory.Brokers(); err != nil {
 		return snapshot{}, err

@@ -31,6 +31,8 @@ type term struct {
 	// turn is held from a decision until the directory shows it, so that the
 	// next one counts it. It is no mutex, since it is held across I/O.
 	turn chan struct{}
+	// owners is guarded by turn.
+	owners directory.Owners
 
 	mu       sync.Mutex
 	planner  *balance.Planner
@@ -106,6 +108,10 @@ func (t *term) judge(ctx context.Context) (undecided bool, _ error) {
 
 func (t *term) evacuate(ctx context.Context) error {
 	return t.withTurn(ctx, func() error {
+		if stay, err := t.ownersStay(); stay || err != nil {
+			return err
+		}
+		t.owners = directory.Owners{} // That forgets those who are about to own nothing.
 		now, err := t.snapshot()
 		if err != nil {
 			return err
@@ -115,6 +121,28 @@ func (t *term) evacuate(ctx context.Context) error {
 		t.mu.Unlock()
 		return t.move(ctx, now, moves)
 	})
+}
+
+// ownersStay reports whether every bundle is known to be on a broker that may keep it.
+// It follows each change to the directory, so it reads only what has changed.
+func (t *term) ownersStay() (bool, error) {
+	if err := t.Directory.UpdateOwners(&t.owners); err != nil {
+		return false, err
+	}
+	now, err := t.outline()
+	if err != nil {
+		return false, err
+	}
+	stays := make(map[string]bool, len(now.Brokers))
+	for _, b := range now.Brokers {
+		stays[b.Name] = b.State != balance.Leaving
+	}
+	for owner := range t.owners.Names() {
+		if !stays[owner] {
+			return false, nil
+		}
+	}
+	return true, nil
 }
 
 // balance returns early if another broker should lead.
