@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 
 	"geminga/internal/base/meta"
@@ -14,6 +15,10 @@ import (
 
 // MaxLocations bounds the bookies that an operator may locate.
 const MaxLocations = 4096
+
+// UnknownGroup is the group of a bookie whose location cannot be read. It is not the
+// empty group, and its comma keeps any operator or affinity from naming it.
+const UnknownGroup = "unknown, unreadable"
 
 // ErrNoLocation means that no operator has located the bookie.
 var ErrNoLocation = errors.New("no rack information")
@@ -46,34 +51,57 @@ func decodeLocation(kv meta.KV) (Location, error) {
 	return Location{Bookie: stored.GetBookie(), Group: stored.GetGroup(), Rack: stored.GetRack(), Hostname: stored.GetHostname()}, err
 }
 
+// sparingLocations is decodePart, but an unreadable location is logged, and fails no listing.
+func sparingLocations(log *slog.Logger) func(meta.KV) (part, error) {
+	log = cmp.Or(log, slog.New(slog.DiscardHandler))
+	return func(kv meta.KV) (part, error) {
+		p, err := decodePart(kv)
+		if err == nil || !strings.HasPrefix(kv.Key, locationPrefix) {
+			return p, err
+		}
+		err = fmt.Errorf("%w; `pulsar-admin bookies set-bookie-rack` replaces the record, and delete-bookie-rack removes it", err)
+		log.Error("a bookie's group and rack are unknown, so new ledgers avoid it", "error", err)
+		return part{unreadable: err}, nil
+	}
+}
+
 // locate gives a member its group and rack. Its name counts before its address.
 func locate(view *meta.View[part], m *Member) error {
 	for _, known := range []string{m.Name, m.Address} {
-		r, err := view.Get(locationKey(known))
-		if err != nil {
+		switch r, err := view.Get(locationKey(known)); {
+		case err != nil:
 			return err
-		}
-		if r.Exists() {
+		case r.Value.unreadable != nil:
+			m.Group = UnknownGroup
+			return nil
+		case r.Exists():
 			m.Group, m.Rack = r.Value.location.Group, cmp.Or(r.Value.location.Rack, m.Rack)
-			break
+			return nil
 		}
 	}
 	return nil
 }
 
-// Locations returns all that operators have given, as of now.
-func (r *Roster) Locations(ctx context.Context) (all []Location, err error) {
+// Locations returns all that operators have given and that can be read, as of now.
+func (r *Roster) Locations(ctx context.Context) (all []Location, _ error) {
+	records, err := r.locationRecords(ctx)
+	for _, record := range records {
+		if record.Value.unreadable == nil {
+			all = append(all, record.Value.location)
+		}
+	}
+	return all, err
+}
+
+func (r *Roster) locationRecords(ctx context.Context) (records []meta.Record[part], err error) {
 	if err := r.Barrier(ctx); err != nil {
 		return nil, err
 	}
 	err = r.cache.Read(func(view *meta.View[part]) error {
-		records, err := view.List(locationPrefix)
-		for _, record := range records {
-			all = append(all, record.Value.location)
-		}
+		records, err = view.List(locationPrefix)
 		return err
 	})
-	return all, err
+	return records, err
 }
 
 // Location returns that of a bookie, by either its name or its address.
@@ -85,7 +113,7 @@ func (r *Roster) Location(ctx context.Context, bookie string) (Location, error) 
 	if err != nil {
 		return Location{}, err
 	}
-	return found[0], nil
+	return found[0].Value.location, found[0].Value.unreadable
 }
 
 // SetLocation replaces what was said of the bookie, under either its name or its address.
@@ -102,8 +130,8 @@ func (r *Roster) SetLocation(ctx context.Context, l Location) error {
 	}
 	ops := []meta.Op{meta.Put(locationKey(l.Bookie), meta.Encode(&rosterpb.Location{Bookie: l.Bookie, Group: l.Group, Rack: l.Rack, Hostname: l.Hostname}))}
 	for _, alias := range old {
-		if alias.Bookie != l.Bookie {
-			ops = append(ops, meta.Delete(locationKey(alias.Bookie)))
+		if alias.Key != locationKey(l.Bookie) {
+			ops = append(ops, meta.Delete(alias.Key))
 		}
 	}
 	return r.commit(ctx, ops)
@@ -120,26 +148,26 @@ func (r *Roster) DeleteLocation(ctx context.Context, bookie string) error {
 	}
 	var ops []meta.Op
 	for _, l := range old {
-		ops = append(ops, meta.Delete(locationKey(l.Bookie)))
+		ops = append(ops, meta.Delete(l.Key))
 	}
 	return r.commit(ctx, ops)
 }
 
 // locationsOf returns a bookie's locations, and how many all bookies have.
-func (r *Roster) locationsOf(ctx context.Context, bookie string) (found []Location, total int, _ error) {
-	all, err := r.Locations(ctx)
+func (r *Roster) locationsOf(ctx context.Context, bookie string) (found []meta.Record[part], total int, _ error) {
+	all, err := r.locationRecords(ctx)
 	if err != nil {
 		return nil, 0, err
 	}
 	members, err := r.Members()
-	known := map[string]bool{bookie: true}
+	known := map[string]bool{locationKey(bookie): true}
 	for _, m := range members {
 		if !m.Standing.Retired() && (m.Name == bookie || m.Address == bookie) {
-			known[m.Name], known[m.Address] = true, true
+			known[locationKey(m.Name)], known[locationKey(m.Address)] = true, true
 		}
 	}
 	for _, l := range all {
-		if known[l.Bookie] {
+		if known[l.Key] {
 			found = append(found, l)
 		}
 	}

@@ -94,6 +94,8 @@ func decodeReport(kv meta.KV) (Report, error) {
 type part struct {
 	member   Member
 	location Location
+	// unreadable is set in place of a location.
+	unreadable error
 }
 
 func decodePart(kv meta.KV) (part, error) {

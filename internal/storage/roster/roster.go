@@ -81,6 +81,7 @@ type Member struct {
 	ID                  bookiewire.BookieID
 	Name, Address, Rack string
 	// Group is empty unless the bookie has a Location, which may give its Rack too.
+	// It is UnknownGroup if that cannot be read, and Rack is then only a guess.
 	Group    string
 	Standing Standing
 	Build    formats.Build
@@ -98,7 +99,7 @@ type Roster struct {
 
 // Open starts loading the roster and returns at once. log may be nil.
 func Open(backend meta.Backend, log *slog.Logger) *Roster {
-	return &Roster{store: backend, cache: meta.NewCache(backend, prefix, decodePart, log)}
+	return &Roster{store: backend, cache: meta.NewCache(backend, prefix, sparingLocations(log), log)}
 }
 
 // Close stops following the store.
