@@ -309,6 +309,8 @@ func (e *Embedded) config() *embed.Config {
 	// not the database, is what makes a write durable.
 	cfg.TickMs, cfg.ElectionMs = 250, 1250
 	cfg.BackendBatchInterval = time.Second
+	// The first read after each write copies all that the database has yet to commit.
+	cfg.BackendBatchLimit = 1000
 
 	// A long log costs memory and start time, and a follower that is far behind
 	// takes a snapshot. Yet memory must keep more entries than a start replays: raft
