@@ -52,6 +52,10 @@ func (b *Credit) TryTake(n int64) bool {
 
 // Take waits for n bytes.
 func (b *Credit) Take(ctx context.Context, n int64) error {
+	// Only a real shortage may show in Wanted, since clients are cut off for it.
+	if err := ctx.Err(); err != nil || b.TryTake(n) {
+		return err
+	}
 	n = min(n, b.size)
 	b.waiting.Add(1)
 	defer b.waiting.Add(-1)
