@@ -18,17 +18,27 @@ type Limits struct {
 	// One of those can take all the credit, and each that stalls keeps it for a Grace.
 	Outsized *Credit
 	Census   Census
+
+	// reserve and Storing make up the publish buffer.
+	reserve *Credit
 }
 
 // New allows bufferBytes for the messages that are read and not yet durable, and
 // half as much again each for large and for outsized frames that are still arriving.
 func New(bufferBytes int64) *Limits {
-	return &Limits{Storing: NewCredit(bufferBytes), Arriving: NewCredit(bufferBytes / 2), Outsized: NewCredit(bufferBytes / 2)}
+	reserved := bufferBytes / reserveShare
+	return &Limits{
+		Storing: NewCredit(bufferBytes - reserved), reserve: NewCredit(reserved),
+		Arriving: NewCredit(bufferBytes / 2), Outsized: NewCredit(bufferBytes / 2),
+	}
 }
+
+// BufferSize returns the size of the whole publish buffer.
+func (l *Limits) BufferSize() int64 { return l.Storing.Size() + l.reserve.Size() }
 
 // BufferedBytes returns the memory that messages hold on their way to the disk.
 func (l *Limits) BufferedBytes() int64 {
-	return l.Storing.Taken() + l.Arriving.Taken() + l.Outsized.Taken()
+	return l.Storing.Taken() + l.reserve.Taken() + l.Arriving.Taken() + l.Outsized.Taken()
 }
 
 // Accept gives serve each connection, until the listener is closed.

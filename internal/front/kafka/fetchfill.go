@@ -42,7 +42,7 @@ type fetchShared struct {
 }
 
 func (s *fetchShared) init(server *Server) {
-	size := server.opts.Limits.Storing.Size()
+	size := server.opts.Limits.BufferSize()
 	s.credit, s.maxReplyBytes = admission.NewCredit(size), int(min(max(size/4, ownFetchBytes), maxFetchBytes))
 	s.complaints = rate.NewLimiter(rate.Every(10*time.Second), 10)
 }

@@ -72,6 +72,7 @@ type producePart struct {
 	lane   *produceLane // Nil if it was refused before it had one.
 	claim  batchClaim
 	credit int64
+	buffer *admission.Credit // The part of the publish buffer that credit is from.
 
 	// These belong to the connection's goroutine.
 	records            []byte

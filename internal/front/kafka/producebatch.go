@@ -38,9 +38,13 @@ func (run *produceRun) admitBatch(part *producePart) error {
 	if err := run.take(run.producing.sending, credit); err != nil {
 		return err
 	}
-	if err := run.take(run.server.opts.Limits.Storing, credit); err != nil {
-		run.producing.sending.Release(credit)
-		return err
+	limits := run.server.opts.Limits
+	if part.buffer = limits.TryStore(run.producing.sending, credit); part.buffer == nil {
+		part.buffer = limits.Storing
+		if err := run.take(part.buffer, credit); err != nil {
+			run.producing.sending.Release(credit)
+			return err
+		}
 	}
 	memory, kept := run.inPlace(batch)
 	if !kept {

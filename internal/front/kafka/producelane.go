@@ -107,7 +107,7 @@ func (a *laneAttachment) serves(part *producePart) bool {
 // count numbers a request. The first sets up what most connections never need.
 func (p *producing) count(limits *admission.Limits) {
 	if p.requests++; p.sending == nil {
-		p.sending, p.wake = admission.NewCredit(limits.Storing.Size()/4), make(chan struct{}, 1)
+		p.sending, p.wake = admission.NewCredit(limits.BufferSize()/4), make(chan struct{}, 1)
 	}
 }
 

@@ -94,7 +94,7 @@ func (c *conn) newProduceReply(r request, req *kmsg.ProduceRequest, parts int) *
 // Stored implements topic.BatchSender.
 func (part *producePart) Stored(offset, logStart int64, err error) {
 	c := part.reply.conn
-	c.server.opts.Limits.Storing.Release(part.credit)
+	part.buffer.Release(part.credit)
 	c.producing.sending.Release(part.credit)
 	part.settle(offset, logStart, err)
 	if part.lane.inFlight.Add(-1) == 0 || err != nil {
