@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -165,16 +166,19 @@ func (w *Writer) beginChange(next fragment, changed positions) {
 	for b := range w.pipeline.pending() {
 		w.sendTo(w.incoming, b, changed)
 	}
+	ctx, cancel := context.WithCancel(w.ctx)
+	w.cancel = cancel
 	go func() {
-		err := w.recordFragment(next)
+		defer cancel()
+		err := w.recordFragment(ctx, next)
 		w.loop.Post(func() { w.finishChange(next.first, err) })
 	}()
 }
 
 // recordFragment runs off the loop.
-func (w *Writer) recordFragment(next fragment) error {
+func (w *Writer) recordFragment(ctx context.Context, next fragment) error {
 	for {
-		rec, err := w.client.update(w.ctx, w.ledger.id, continueWith(next), meta.Txn{})
+		rec, err := w.client.update(ctx, w.ledger.id, continueWith(next), meta.Txn{})
 		switch {
 		case errors.Is(err, ErrNotFound):
 			return fmt.Errorf("%w: it is deleted", ErrFenced)
@@ -188,8 +192,8 @@ func (w *Writer) recordFragment(next fragment) error {
 		}
 		select {
 		case <-time.After(w.tickInterval()):
-		case <-w.ctx.Done():
-			return w.ctx.Err()
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
 }

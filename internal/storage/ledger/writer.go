@@ -28,8 +28,9 @@ type Writer struct {
 	client   *Client
 	loop     *loop.Loop
 	listener Listener
-	ctx      context.Context // Ends when the writer stops.
-	cancel   context.CancelFunc
+	ctx      context.Context
+	disarm   func() bool        // Stops watching ctx. It is nil if that cannot end.
+	cancel   context.CancelFunc // Ends the recording of a change, if there has been one.
 
 	appended End
 	pipeline pipeline
@@ -64,18 +65,15 @@ func (l *Ledger) Writer(ctx context.Context, on *loop.Loop, listener Listener) *
 	}
 	rec := l.record.Load()
 	w := &Writer{
-		ledger: l, client: l.client, loop: on, listener: listener,
+		ledger: l, client: l.client, loop: on, listener: listener, ctx: ctx,
 		appended: emptyEnd(),
 		pipeline: pipeline{quorums: rec.quorums, confirmed: emptyEnd()},
 	}
 	for position, bookie := range rec.lastFragment().ensemble {
 		w.seats = append(w.seats, &seat{bookie: bookie, position: position})
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	disarm := context.AfterFunc(ctx, func() { on.Post(w.stop) })
-	w.ctx, w.cancel = ctx, func() {
-		disarm()
-		cancel()
+	if ctx.Done() != nil {
+		w.disarm = context.AfterFunc(ctx, func() { on.Post(w.Stop) })
 	}
 	w.client.steward.follow(w)
 	w.review()
@@ -191,7 +189,7 @@ func (w *Writer) confirm() {
 }
 
 func (w *Writer) fail(cause error) {
-	w.stop()
+	w.Stop()
 	w.listener.Failed(fmt.Errorf("write ledger %d: %w", w.ledger.id, cause))
 }
 
@@ -199,16 +197,25 @@ func (w *Writer) fail(cause error) {
 // It can follow a failure, and can be repeated.
 func (w *Writer) Seal() End {
 	w.sealed = true
-	w.stop()
+	w.Stop()
 	return w.pipeline.confirmed
 }
 
-func (w *Writer) stop() {
+// Stopped reports whether the writer has failed, or was sealed or stopped.
+func (w *Writer) Stopped() bool { return w.stopped }
+
+// Stop ends the writer in silence, as the end of its context would. Later appends do nothing.
+func (w *Writer) Stop() {
 	if w.stopped {
 		return
 	}
 	w.stopped = true
-	w.cancel()
+	if w.disarm != nil {
+		w.disarm()
+	}
+	if w.cancel != nil {
+		w.cancel()
+	}
 	if w.timer != nil {
 		w.timer.Stop()
 	}

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"geminga/internal/base/loop"
@@ -39,16 +41,21 @@ type Host struct {
 	// ClockError, if set, is how far the wall clock is ahead of time.Now.
 	ClockError func() time.Duration
 
+	cause   atomic.Pointer[error] // Nil until Stop.
+	writers []*ledger.Writer      // All that have not stopped. They belong to the loop.
+	workers sync.WaitGroup
+
+	// There is a context only while there is work, since one that has had
+	// children keeps hundreds of bytes for them, and most partitions are idle.
+	mu      sync.Mutex
+	working int
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
-	workers sync.WaitGroup
 }
 
 // NewHost returns a host that runs until Stop.
 func NewHost(claim *Claim, ledgers *ledger.Client, policies *policy.Policies, log *slog.Logger) *Host {
-	h := &Host{Claim: claim, Ledgers: ledgers, Log: log, Policies: policies}
-	h.ctx, h.cancel = context.WithCancelCause(context.Background())
-	return h
+	return &Host{Claim: claim, Ledgers: ledgers, Log: log, Policies: policies}
 }
 
 // Wall returns a moment as the wall clock has it, in Unix milliseconds. That clock
@@ -64,12 +71,40 @@ func Wall(now time.Time, clockError func() time.Duration) int64 {
 }
 
 // Go runs work on its own goroutine, and then gives its error to done on the
-// loop. It is called on the loop, before Stop.
+// loop. It is called on the loop, before Stop. The context ends with Stop, and
+// may end as soon as work has returned.
 func (h *Host) Go(work func(context.Context) error, done func(error)) {
+	ctx := h.beginWork()
 	h.workers.Go(func() {
-		err := work(h.ctx)
-		h.Loop.Run(func() { done(err) })
+		err := work(ctx)
+		h.endWork()
+		h.Loop.Run(func() {
+			// Work follows the end of every ledger, so none is kept for long.
+			h.writers = slices.DeleteFunc(h.writers, (*ledger.Writer).Stopped)
+			done(err)
+		})
 	})
+}
+
+func (h *Host) beginWork() context.Context {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.working++; h.working == 1 {
+		h.ctx, h.cancel = context.WithCancelCause(context.Background())
+		if cause := h.Err(); cause != nil {
+			h.cancel(cause)
+		}
+	}
+	return h.ctx
+}
+
+func (h *Host) endWork() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.working--; h.working == 0 {
+		h.cancel(nil)
+		h.ctx, h.cancel = nil, nil
+	}
 }
 
 // Do is Go for work that must succeed. It is repeated while the metadata store
@@ -102,10 +137,36 @@ func (h *Host) Try(work func(context.Context) error, done func(overtaken error))
 
 // Stop ends all work, for the first cause given. The partition's next load
 // recovers whatever was left unfinished. It is called on the loop.
-func (h *Host) Stop(cause error) { h.cancel(cause) }
+func (h *Host) Stop(cause error) {
+	if cause == nil {
+		cause = context.Canceled
+	}
+	if !h.cause.CompareAndSwap(nil, &cause) {
+		return
+	}
+	h.stopWriters()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.working > 0 {
+		h.cancel(cause)
+	}
+}
+
+// stopWriters does so in events of their own, since one may be calling its listener.
+func (h *Host) stopWriters() {
+	for _, w := range h.writers {
+		h.Loop.Post(w.Stop)
+	}
+	h.writers = nil
+}
 
 // Err returns the cause given to Stop, or nil before it.
-func (h *Host) Err() error { return context.Cause(h.ctx) }
+func (h *Host) Err() error {
+	if cause := h.cause.Load(); cause != nil {
+		return *cause
+	}
+	return nil
+}
 
 // Wait returns when all work has ended. It is called off the loop, after Stop.
 func (h *Host) Wait() { h.workers.Wait() }

@@ -110,8 +110,13 @@ func ParseOwner(owner string) (topicID string, index int, ok bool) {
 }
 
 // Writer returns a ledger's writer, which runs on the loop until the host stops.
+// It is called on the loop.
 func (h *Host) Writer(l *ledger.Ledger, listener ledger.Listener) *ledger.Writer {
-	return l.Writer(h.ctx, &h.Loop, listener)
+	w := l.Writer(context.Background(), &h.Loop, listener)
+	if h.writers = append(h.writers, w); h.Err() != nil {
+		h.stopWriters()
+	}
+	return w
 }
 
 // Unlist returns the steps that take a ledger off a shelf and have it deleted.
