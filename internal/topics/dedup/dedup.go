@@ -47,9 +47,7 @@ type advance struct {
 }
 
 // New returns a table that is off.
-func New() *Table {
-	return &Table{names: map[string]*Name{}, saves: saves{next: 1, changed: map[string]uint64{}}}
-}
+func New() *Table { return &Table{saves: saves{next: 1}} }
 
 // On reports whether the table follows the log.
 func (t *Table) On() bool { return t.on }
@@ -73,6 +71,9 @@ func (t *Table) Join(name string) *Name {
 	key := keyOf(name)
 	n := t.names[key]
 	if n == nil {
+		if t.names == nil {
+			t.names = map[string]*Name{}
+		}
 		n = &Name{key: key}
 		t.names[key] = n
 	} else if n.absent != nil {

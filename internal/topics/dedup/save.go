@@ -35,6 +35,9 @@ type saves struct {
 
 func (s *saves) change(n *Name) {
 	if n.changedIn != s.next {
+		if s.changed == nil {
+			s.changed = map[string]uint64{}
+		}
 		n.changedIn, s.changed[n.key] = s.next, s.next
 	}
 }

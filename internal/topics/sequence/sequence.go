@@ -67,7 +67,7 @@ type advance struct {
 }
 
 // New returns a table that is off.
-func New() *Table { return &Table{limit: MaxProducers, producers: map[int64]*producer{}} }
+func New() *Table { return &Table{limit: MaxProducers} }
 
 // On reports whether the table follows the log.
 func (t *Table) On() bool { return t.on }
@@ -84,7 +84,7 @@ func (t *Table) Start(end int64) {
 
 // Stop forgets every producer.
 func (t *Table) Stop() {
-	t.on, t.inFlight, t.producers = false, nil, map[int64]*producer{}
+	t.on, t.inFlight, t.producers = false, nil, nil
 	t.written.Init()
 	t.resets++
 }
@@ -132,6 +132,9 @@ func (t *Table) producer(id int64) *producer {
 	p := t.producers[id]
 	if p == nil {
 		p = &producer{id: id}
+		if t.producers == nil {
+			t.producers = map[int64]*producer{}
+		}
 		t.producers[id] = p
 	}
 	return p

@@ -39,7 +39,7 @@ func (c Contents) Of(key Key) Saved {
 // ledgers, and returns what it holds. It fails rather than return less, unless
 // an operator has accepted the loss. covers gives the end of the partition's log, which each write records.
 func Load(ctx context.Context, host *partition.Host, records partition.Records, covers func() int64) (*Log, Contents, error) {
-	l := &Log{host: host, covers: covers, states: map[Key]State{}, dirty: map[Key]struct{}{}}
+	l := &Log{host: host, covers: covers}
 	r := replay{saved: map[Key]Saved{}}
 	if kv := records.Get(foldedKey); kv.Exists() {
 		l.folded, l.durable.Folded = true, kv.Value

@@ -82,7 +82,7 @@ type Log struct {
 	host   *partition.Host
 	covers func() int64
 
-	states  map[Key]State
+	states  map[Key]State // It and dirty are nil until first written.
 	dirty   map[Key]struct{}
 	waiters []func(error) // For the next write.
 	due     bool          // The next write should start now.
@@ -125,7 +125,12 @@ type write struct {
 
 // Track includes a piece of state in snapshots. It must equal its stored form,
 // or be reported with Changed.
-func (l *Log) Track(key Key, state State) { l.states[key] = state }
+func (l *Log) Track(key Key, state State) {
+	if l.states == nil {
+		l.states = map[Key]State{}
+	}
+	l.states[key] = state
+}
 
 // Forget leaves a piece of state out of later snapshots.
 func (l *Log) Forget(key Key) {
@@ -133,9 +138,16 @@ func (l *Log) Forget(key Key) {
 	delete(l.dirty, key)
 }
 
+func (l *Log) markDirty(key Key) {
+	if l.dirty == nil {
+		l.dirty = map[Key]struct{}{}
+	}
+	l.dirty[key] = struct{}{}
+}
+
 // Changed notes that a tracked piece of state has something to save.
 func (l *Log) Changed(key Key) {
-	l.dirty[key] = struct{}{}
+	l.markDirty(key)
 	if l.timer != nil || l.due {
 		return
 	}
@@ -342,7 +354,7 @@ func (h *head) Failed(err error) {
 			l.unused = append(l.unused, h.ledger.ID())
 		}
 		for key := range l.states {
-			l.dirty[key] = struct{}{}
+			l.markDirty(key)
 		}
 		l.write, l.waiters, l.due = nil, append(w.waiters, l.waiters...), true
 	}

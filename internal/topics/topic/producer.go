@@ -97,7 +97,8 @@ func (p *Producer) Grant() Grant { return p.grant }
 
 // attachProducer gives a producer its name and its place, which must be free.
 func (t *Topic) attachProducer(p *Producer) {
-	t.producers[p.spec.Name], p.attached = p, true
+	put(&t.producers, p.spec.Name, p)
+	p.attached = true
 	t.arriving = append(t.arriving, p)
 	t.counters.addProducers(1)
 	p.in.start(time.Now())
@@ -180,7 +181,9 @@ func (t *Topic) detachProducer(p *Producer) {
 		return
 	}
 	p.attached = false
-	delete(t.producers, p.spec.Name)
+	if delete(t.producers, p.spec.Name); len(t.producers) == 0 {
+		t.producers = nil // A map never shrinks.
+	}
 	t.counters.addProducers(-1)
 	t.lastProducer = time.Now()
 	t.leaveMarks(p, t.lastProducer)

@@ -127,7 +127,7 @@ func (t *Topic) newSubscription(spec SubscriptionSpec, id uint64, acks *cursor.C
 
 func (t *Topic) addSubscription(spec SubscriptionSpec, id uint64, acks *cursor.Cursor) *subscription {
 	sub := t.newSubscription(spec, id, acks)
-	t.subscriptions[spec.Name] = sub
+	put(&t.subscriptions, spec.Name, sub)
 	if spec.Durable {
 		t.state.Track(statelog.CursorKey(id), acks)
 	}

@@ -120,10 +120,9 @@ const (
 func Load(ctx context.Context, topic name.Topic, host *partition.Host, records partition.Records, shared Shared) (*Topic, error) {
 	t := &Topic{
 		name: topic, host: host, trail: shared.Trail, formats: shared.Formats,
-		trash:    trash{trashing: shared.Trash, trashed: map[string]*subscription{}},
+		trash:    trash{trashing: shared.Trash},
 		counters: tally{&Counters{}, shared.Counters}, storage: storage{onFull: shared.OnFull},
 		closing: make(chan struct{}), done: make(chan struct{}),
-		producers: map[string]*Producer{}, subscriptions: map[string]*subscription{},
 		deduplication: deduplication{marks: dedup.New()},
 	}
 	err := errors.Join(t.loadEpoch(records), t.loadTermination(records))
@@ -308,4 +307,12 @@ func (t *Topic) wait(ctx context.Context, ready <-chan struct{}) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+}
+
+// put makes a map at its first use. Most topics of a large broker never have one.
+func put[V any](m *map[string]V, key string, value V) {
+	if *m == nil {
+		*m = map[string]V{}
+	}
+	(*m)[key] = value
 }

@@ -84,7 +84,8 @@ func (t *Topic) loadTrashed(records partition.Records, saved statelog.Contents) 
 			acks.AckBelow(t.stream.First())
 		}
 		sub := t.newSubscription(SubscriptionSpec{Name: record.GetName(), Durable: true, Properties: record.GetProperties()}, record.GetId(), acks)
-		sub.start, sub.deleted, t.trashed[deleted.GetTrashId()] = record.GetStart(), deleted, sub
+		sub.start, sub.deleted = record.GetStart(), deleted
+		put(&t.trashed, deleted.GetTrashId(), sub)
 		t.state.Track(statelog.CursorKey(sub.id), trashedCursor{acks})
 	}
 	return err
@@ -155,7 +156,7 @@ func (t *Topic) enterTrash(sub *subscription, order removal.Order) []removal.Ste
 		Subscription: sub.record(sub.Properties), TrashId: trashed.NewID(), DeletedUnixMs: t.host.Wall(now),
 		First: sub.cursor.Hold(), Fleeting: now.Sub(sub.madeAt) < fleetingAge,
 	}
-	t.trashed[sub.deleted.GetTrashId()] = sub
+	put(&t.trashed, sub.deleted.GetTrashId(), sub)
 	part := sub.part()
 	part.Deleted, part.Bytes = time.UnixMilli(sub.deleted.GetDeletedUnixMs()), t.stream.BytesFrom(sub.cursor.First())
 	part.Cause, part.Who = string(order.Cause), Who(order)
@@ -236,7 +237,8 @@ func (t *Topic) RestoreTrashed(ctx context.Context, id, as string, check bool) e
 			done(err)
 			return
 		}
-		sub.Name, t.subscriptions[subName] = subName, sub // That keeps the name meanwhile.
+		sub.Name = subName
+		put(&t.subscriptions, subName, sub) // That keeps the name meanwhile.
 		order := removal.Order{Cause: removal.Superseded, Kind: removal.Trash, Why: "restored"}
 		t.removeRecord(sub, order, []removal.Step{
 			removal.Key(sub.trashedKey()), removal.Key(sub.part().Key()), removal.Put(t.recordKey(sub), meta.Encode(sub.record(sub.Properties))),
