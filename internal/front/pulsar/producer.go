@@ -31,7 +31,7 @@ type producer struct {
 	topic name.Topic // Set before it attaches.
 	// handle is nil while attaching and once dropped. It changes under conn.mu.
 	handle atomic.Pointer[topic.Producer]
-	pacer  atomic.Pointer[pacer] // Set before handle is, and kept.
+	pacer  atomic.Pointer[pacer] // Set before handle is, and kept until the client closes it.
 	// interrupted says that the topic let go of it before it had its answer.
 	interrupted atomic.Bool
 	runs        atomic.Uint64 // Counts its runs of sends.
@@ -291,6 +291,7 @@ func (c *conn) handleCloseProducer(cmd *pb.CommandCloseProducer) request {
 	p := c.producers[cmd.GetProducerId()]
 	if p != nil {
 		handle, p.droppedAt = cmp.Or(p.handle.Swap(nil), p.queued), time.Now()
+		p.success = nil
 	}
 	c.mu.Unlock()
 	if handle == nil {
@@ -303,7 +304,8 @@ func (c *conn) handleCloseProducer(cmd *pb.CommandCloseProducer) request {
 		c.answer(cmd.GetRequestId(), nil)
 	}
 	if !p.holds() {
-		handle.Detach() // The next command may want its name.
+		handle.Detach()    // The next command may want its name.
+		p.pacer.Store(nil) // Only the id need stay known. The reader uses no pacer without a handle.
 		return finish
 	}
 	c.requests.Go(func() { // A rate may take longer than a request can.
