@@ -29,7 +29,7 @@ func TestPaceFollowsLoadAndSize(t *testing.T) {
 		{0, 1600, 100, []int{restTicks, settledTicks}},
 		{16, 400, 50, []int{restTicks, settledTicks}},
 		{64, 100, 25, []int{restTicks, settledTicks}},
-		{600, 50, 25, []int{restTicks}},
+		{600, 50, 25, []int{restTicks, lateTicks}},
 	} {
 		p, h := new(pacer), &heap{live: c.liveMiB << 20}
 		if at := releases(p, h, 100, 10<<20); at != nil || p.percent(*h) != c.busy {

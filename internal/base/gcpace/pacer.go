@@ -16,8 +16,10 @@ const (
 
 	// Rest begins after restTicks with no load. By settledTicks caches and pools have let
 	// go of what they held, which is worth a second collection if the heap is cheap to mark.
-	restTicks, settledTicks = 3, 30
-	cheapHeap               = 256 << 20
+	// Any other has its second at lateTicks, in place of the one that the runtime makes
+	// after two minutes, which would keep some of the free memory.
+	restTicks, settledTicks, lateTicks = 3, 30, 90
+	cheapHeap                          = 256 << 20
 )
 
 // heap is what the runtime reports, in bytes.
@@ -48,8 +50,10 @@ func (p *pacer) tick(h heap) (release bool) {
 		if release = h.allocated-p.lastRelease >= max(h.live/4, restHeadroom); release {
 			p.lastRelease, p.releaseAgain = h.allocated, true
 		}
-	case settledTicks:
-		release, p.releaseAgain = p.releaseAgain && h.live <= cheapHeap, false
+	case settledTicks, lateTicks:
+		if h.live <= cheapHeap || p.quiet == lateTicks {
+			release, p.releaseAgain = p.releaseAgain, false
+		}
 	}
 	return release
 }
