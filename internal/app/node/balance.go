@@ -49,8 +49,7 @@ func newSampler(s config.Settings, b *broker.Broker, bookies *fleet.Fleet) *usag
 	return usage.NewSampler(usage.Options{
 		NICBitsPerSecond: int64(s.NICGigabits * 1e9),
 		Bytes: func() (in, out int64) {
-			totals := b.Totals()
-			in, out = totals.BytesIn, totals.BytesOut
+			in, out = b.Bytes()
 			for _, client := range bookies.Stats() {
 				in, out = in+client.BytesReceived, out+client.BytesSent
 			}

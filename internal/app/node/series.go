@@ -313,28 +313,14 @@ func adviceSamples(role Roles, a balance.Advice) []sample {
 }
 
 func sumTopics(loaded []*topic.Topic) []sample {
-	var in, out topic.Traffic
-	var storage, backlog, subscriptions int64
-	for _, t := range loaded {
-		stats, err := t.Stats()
-		if err != nil {
-			continue // It has been unloaded meanwhile.
-		}
-		in.Add(stats.In)
-		out.Add(stats.Out)
-		storage += stats.StorageBytes
-		subscriptions += int64(len(stats.Subscriptions))
-		for _, sub := range stats.Subscriptions {
-			backlog += sub.Backlog
-		}
-	}
+	sum := topic.Summarize(loaded)
 	return []sample{
-		gauge("pulsar_broker_subscriptions_count", "Subscriptions of loaded topics.", subscriptions),
-		gauge("pulsar_broker_msg_backlog", "Unacknowledged entries of loaded topics.", backlog),
-		gauge("pulsar_broker_storage_size", "Bytes stored by loaded topics.", storage),
-		gauge("pulsar_broker_rate_in", "Messages published per second.", in.MessageRate),
-		gauge("pulsar_broker_rate_out", "Messages delivered per second.", out.MessageRate),
-		gauge("pulsar_broker_throughput_in", "Bytes published per second.", in.ByteRate),
-		gauge("pulsar_broker_throughput_out", "Bytes delivered per second.", out.ByteRate),
+		gauge("pulsar_broker_subscriptions_count", "Subscriptions of loaded topics.", sum.Subscriptions),
+		gauge("pulsar_broker_msg_backlog", "Unacknowledged entries of loaded topics.", sum.Backlog),
+		gauge("pulsar_broker_storage_size", "Bytes stored by loaded topics.", sum.StorageBytes),
+		gauge("pulsar_broker_rate_in", "Messages published per second.", sum.In.MessageRate),
+		gauge("pulsar_broker_rate_out", "Messages delivered per second.", sum.Out.MessageRate),
+		gauge("pulsar_broker_throughput_in", "Bytes published per second.", sum.In.ByteRate),
+		gauge("pulsar_broker_throughput_out", "Bytes delivered per second.", sum.Out.ByteRate),
 	}
 }

@@ -290,7 +290,12 @@ type Totals struct {
 	Leader                 bool
 }
 
-// Totals returns the broker's counters.
+// Bytes returns the BytesIn and BytesOut of Totals, and looks at no partition.
+func (b *Broker) Bytes() (in, out int64) {
+	return b.shared.Counters.BytesIn.Load(), b.shared.Counters.BytesOut.Load()
+}
+
+// Totals returns the broker's counters. It looks at every loaded partition.
 func (b *Broker) Totals() Totals {
 	c := b.shared.Counters
 	var bundles int64
@@ -301,7 +306,7 @@ func (b *Broker) Totals() Totals {
 		}
 	}
 	return Totals{
-		Topics: int64(len(b.Loaded())), Producers: c.Producers.Load(), Consumers: c.Consumers.Load(),
+		Topics: int64(len(b.slots((*slot).listed))), Producers: c.Producers.Load(), Consumers: c.Consumers.Load(),
 		MessagesIn: c.MessagesIn.Load(), BytesIn: c.BytesIn.Load(),
 		MessagesOut: c.MessagesOut.Load(), BytesOut: c.BytesOut.Load(),
 		CacheBytes: b.shared.Memory.Cached(),

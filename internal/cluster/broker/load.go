@@ -7,6 +7,7 @@ import (
 	"iter"
 	"log/slog"
 	"reflect"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -325,7 +326,9 @@ func anySlot(*slot) bool { return true }
 
 // Loaded returns the topics and partitions that are loaded now, but for group logs.
 func (b *Broker) Loaded() (topics []*topic.Topic) {
-	for _, s := range b.slots((*slot).listed) {
+	slots := b.slots((*slot).listed)
+	topics = slices.Grow(topics, len(slots))
+	for _, s := range slots {
 		topics = append(topics, s.topic)
 	}
 	return topics

@@ -4,29 +4,73 @@ import (
 	"runtime"
 	"testing"
 	"time"
+
+	"geminga/internal/topics/topic"
 )
 
-// Users size their brokers by this figure, and one copy of the policies adds a sixth to it.
+func liveHeap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // The first only ages what pools hold.
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+// Users size their brokers by these figures, and one copy of the policies adds 1 KiB to them.
 func TestALoadedPartitionIsSmall(t *testing.T) {
-	const partitions, mostBytes = 500, 6500
+	const partitions = 500
 	run(t, func(t *testing.T, r *rig) {
 		r.start()
 		r.createPartitioned(partitions)
-		heap := func() int64 {
-			var stats runtime.MemStats
-			runtime.GC()
-			runtime.GC() // The first only ages what pools hold.
-			runtime.ReadMemStats(&stats)
-			return int64(stats.HeapAlloc)
+		before := liveHeap()
+		expect := func(what string, mostBytes int64) {
+			time.Sleep(time.Second)
+			each := (liveHeap() - before) / partitions
+			if t.Logf("%s: %d bytes each", what, each); each > mostBytes {
+				t.Errorf("a partition %s takes %d bytes with its records, want at most %d", what, each, mostBytes)
+			}
 		}
-		before := heap()
 		for index := range partitions {
 			r.onPartition(index).topic()
 		}
-		time.Sleep(time.Second)
-		each := (heap() - before) / partitions
-		if t.Logf("%d bytes each", each); each > mostBytes {
-			t.Errorf("a loaded partition takes %d bytes with its records, want at most %d", each, mostBytes)
+		expect("that is loaded", 6500)
+		for index := range partitions {
+			r.onPartition(index).producer().Detach()
+		}
+		expect("with an open ledger", 9500)
+	})
+}
+
+func TestASummaryAgreesWithStatsAndAllocatesNothingForEachTopic(t *testing.T) {
+	const partitions = 50
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.createPartitioned(partitions)
+		for index := range partitions {
+			if r.onPartition(index).topic(); index < 3 {
+				r.onPartition(index).subscribe("s")
+				r.onPartition(index).producer().publish(index + 1)
+			}
+		}
+		time.Sleep(5 * time.Second)
+		loaded := r.Loaded()
+		r.must(r.Unload(t.Context(), r.onPartition(0).name))
+		var want topic.Summary
+		for index := 1; index < partitions; index++ {
+			stats := r.onPartition(index).stats()
+			want.In.Add(stats.In)
+			want.Out.Add(stats.Out)
+			want.StorageBytes += stats.StorageBytes
+			for _, sub := range stats.Subscriptions {
+				want.Subscriptions, want.Backlog = want.Subscriptions+1, want.Backlog+sub.Backlog
+			}
+		}
+		// Only two topics have rates, so the order of adding them does not matter.
+		if got := topic.Summarize(loaded); got != want || got.Backlog != 5 {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
+		if allocs := testing.AllocsPerRun(10, func() { topic.Summarize(loaded) }); allocs >= partitions/2 {
+			t.Errorf("%v allocations for %d topics", allocs, partitions)
 		}
 	})
 }
