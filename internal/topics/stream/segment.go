@@ -91,6 +91,11 @@ func (s *Stream) segmentOf(ordinal int64) *segment {
 	return s.segments[sort.Search(len(s.segments), func(i int) bool { return s.segments[i].end.ordinal > ordinal })]
 }
 
+// segmentsFrom returns the segments from the one that holds an ordinal or follows it.
+func (s *Stream) segmentsFrom(ordinal int64) []*segment {
+	return s.segments[sort.Search(len(s.segments), func(i int) bool { return s.segments[i].end.ordinal > ordinal }):]
+}
+
 // ID returns the id of an entry from First up to End.
 func (s *Stream) ID(ordinal int64) entry.ID {
 	if s.Volatile() {
@@ -178,7 +183,7 @@ func (s *Stream) Segments() []Segment {
 // BytesFrom estimates the size of the entries from an ordinal on, taking those
 // of one segment to be equal in size.
 func (s *Stream) BytesFrom(ordinal int64) (bytes int64) {
-	for _, g := range s.segments {
+	for _, g := range s.segmentsFrom(ordinal) {
 		if n := g.end.ordinal - max(ordinal, g.start.ordinal); n > 0 {
 			bytes += int64(float64(g.bytes) * float64(n) / float64(g.entries()))
 		}

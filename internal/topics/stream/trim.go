@@ -81,7 +81,8 @@ func (s *Stream) cutFront(n int, why grounds) {
 	s.trimmed, s.trimmedBy, s.trimAfter = append(s.trimmed, s.segments[:n]...), why, time.Time{}
 	s.bytes -= sizeOf(s.segments[:n])
 	s.lastGone = s.segments[n-1].named
-	s.segments = slices.Delete(s.segments, 0, n)
+	clear(s.segments[:n])
+	s.segments = s.segments[n:]
 }
 
 func sizeOf(segments []*segment) (bytes int64) {

@@ -24,7 +24,7 @@ func (s *Stream) View() *View { return s.viewOf(s.segments) }
 
 // ViewFrom returns only so many segments, from the one that holds an ordinal or follows it.
 func (s *Stream) ViewFrom(ordinal int64, segments int) *View {
-	rest := s.segments[sort.Search(len(s.segments), func(i int) bool { return s.segments[i].end.ordinal > ordinal }):]
+	rest := s.segmentsFrom(ordinal)
 	return s.viewOf(rest[:min(len(rest), segments)])
 }
 
@@ -119,7 +119,7 @@ func (v *View) Entry(ctx context.Context, ordinal int64) (found entry.Entry, _ e
 
 // Unbatched reports whether every entry from an ordinal on holds one message.
 func (s *Stream) Unbatched(from int64) bool {
-	return !slices.ContainsFunc(s.segments, func(g *segment) bool { return g.end.ordinal > from && !g.unbatched() })
+	return !slices.ContainsFunc(s.segmentsFrom(from), func(g *segment) bool { return !g.unbatched() })
 }
 
 func (g *segment) unbatched() bool { return g.end.index-g.start.index == g.entries() }
