@@ -73,7 +73,7 @@ var bugs = []bug{
 		{"topics/topic/consumer.go", "if c.sub != nil {\n\t\t\tc.sub.wake()\n\t\t}", ""},
 	}},
 	{"a failed send keeps its buffer", []edit{
-		{"front/pulsar/send.go", "p.server.limits.Storing.Release(pub.cost)", "if err == nil {\np.server.limits.Storing.Release(pub.cost)\n}"},
+		{"front/pulsar/send.go", "pub.buffer.Release(pub.cost)", "if err == nil {\npub.buffer.Release(pub.cost)\n}"},
 	}},
 	{tierPrefix + "cleaning up after a commit whose outcome is unknown", []edit{
 		{"storage/ledger/offload.go", "if errors.Is(err, ErrNotFound) || err == nil && !rec.object.is(key) {", "if !rec.object.is(key) {"},

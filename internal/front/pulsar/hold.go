@@ -226,9 +226,12 @@ func (p *producer) release(pc *pacer, held []heldSend) int {
 	if n == 0 || p.sending.Take(p.ctx, pub.cost) != nil {
 		return 0
 	}
-	if p.server.limits.Storing.Take(p.ctx, pub.cost) != nil {
-		p.sending.Release(pub.cost)
-		return 0
+	if pub.buffer = p.server.limits.TryStore(p.sending, pub.cost); pub.buffer == nil {
+		pub.buffer = p.server.limits.Storing
+		if pub.buffer.Take(p.ctx, pub.cost) != nil {
+			p.sending.Release(pub.cost)
+			return 0
+		}
 	}
 	pc.handle.Publish(pub)
 	return n

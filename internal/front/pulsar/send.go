@@ -9,6 +9,7 @@ import (
 	"geminga/internal/base/entry"
 	"geminga/internal/base/wire/pulsarwire"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
+	"geminga/internal/front/admission"
 	"geminga/internal/topics/topic"
 )
 
@@ -171,11 +172,15 @@ func (p *producer) publish(handle *topic.Producer, sends []send, run uint64) err
 	if err := p.take(p.sending, cost); err != nil {
 		return err
 	}
-	if err := p.take(p.server.limits.Storing, cost); err != nil {
-		p.sending.Release(cost)
-		return err
+	buffer := p.server.limits.TryStore(p.sending, cost)
+	if buffer == nil {
+		buffer = p.server.limits.Storing
+		if err := p.take(buffer, cost); err != nil {
+			p.sending.Release(cost)
+			return err
+		}
 	}
-	handle.Publish(newPublication(p, sends, run, p.run.memory(size), cost))
+	handle.Publish(newPublication(p, sends, run, p.run.memory(size), buffer, cost))
 	return nil
 }
 
@@ -193,6 +198,7 @@ type publication struct {
 	entries   []entry.Entry
 	sequences []sequence
 	cost      int64
+	buffer    *admission.Credit // The part of the publish buffer that cost is from.
 	run       uint64
 	firstCRC  uint32
 }
@@ -206,9 +212,9 @@ func (pub *publication) recycle() {
 	publications.Put(pub)
 }
 
-func newPublication(p *producer, sends []send, run uint64, slab []byte, cost int64) *publication {
+func newPublication(p *producer, sends []send, run uint64, slab []byte, buffer *admission.Credit, cost int64) *publication {
 	pub := publications.Get().(*publication)
-	pub.producer, pub.cost, pub.run, pub.firstCRC = p, cost, run, sends[0].crc
+	pub.producer, pub.buffer, pub.cost, pub.run, pub.firstCRC = p, buffer, cost, run, sends[0].crc
 	// No credit counts arrays that are far too long.
 	if n := len(sends); cap(pub.entries) < n || cap(pub.sequences) < n || cap(pub.entries) > 4*n {
 		pub.entries, pub.sequences = make([]entry.Entry, n), make([]sequence, n)
@@ -246,7 +252,7 @@ func (pub *publication) Done(ids []entry.ID, err error) {
 		p.miss(missedSend{pub.sequences[0], pub.firstCRC, pub.run})
 		p.mu.Unlock()
 	}
-	p.server.limits.Storing.Release(pub.cost)
+	pub.buffer.Release(pub.cost)
 	p.sending.Release(pub.cost)
 	pub.recycle()
 }

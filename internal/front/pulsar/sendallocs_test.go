@@ -38,7 +38,7 @@ func TestSendsAndTheirReceiptsAllocateOnlyTheEntries(t *testing.T) {
 				}
 			}
 			size, _ := measure(c.run.sends)
-			newPublication(p, c.run.sends, 1, c.run.memory(size), 0).Done(ids, nil)
+			newPublication(p, c.run.sends, 1, c.run.memory(size), p.server.limits.Storing, 0).Done(ids, nil)
 			c.run.sends = c.run.sends[:0]
 			_, err = io.ReadFull(client, receipts)
 			succeeds(t, err)
