@@ -149,7 +149,7 @@ func (f *Fleet) Replace(v ledger.Vacancy) (bookiewire.BookieID, error) {
 // Outside implements ledger.Groups.
 func (f *Fleet) Outside(a ledger.Affinity, id bookiewire.BookieID) bool {
 	m := f.view.Load().byID[id]
-	if m == nil {
+	if m == nil || m.Group == roster.UnknownGroup {
 		return false
 	}
 	admitted, _ := f.scope(a).Admits(m.Group)
@@ -169,9 +169,15 @@ func choose[T any](f *Fleet, scope placement.Scope, from func([]placement.Bookie
 	for i, m := range v.members {
 		bookies[i] = f.describe(m)
 	}
+	bookies = scope.Narrow(bookies)
+	for i := range bookies {
+		if bookies[i].Group == roster.UnknownGroup {
+			bookies[i].Secondary = true // It may share a rack with any other.
+		}
+	}
 	f.rngMu.Lock()
 	defer f.rngMu.Unlock()
-	if choice, err = from(scope.Narrow(bookies)); errors.Is(err, bookiewire.ErrUnavailable) {
+	if choice, err = from(bookies); errors.Is(err, bookiewire.ErrUnavailable) {
 		f.doubtRoster()
 	}
 	return choice, scope.Explain(err)
