@@ -9,10 +9,11 @@ import (
 	"syscall"
 
 	"geminga/internal/base/loop"
+	"geminga/internal/base/rawsock"
 )
 
 // MaxCourierBytes is the most that a courier writes to one socket while others wait.
-const MaxCourierBytes = 64 << 10
+const MaxCourierBytes = rawsock.MaxOffer
 
 // Couriers make the small writes of a server's connections, so that the receipts of
 // one sync start one goroutine and not one each. They never wait for a socket: what it
@@ -30,12 +31,11 @@ func NewCouriers() *Couriers {
 // Assign returns the courier of a new connection.
 func (c *Couriers) Assign() *loop.Loop { return &c.loops[c.next.Add(1)%uint32(len(c.loops))] }
 
+// Writer is what a courier writes with.
+type Writer = rawsock.Writer
+
 // Descriptor returns nil unless the socket's bytes are those of a file descriptor.
-func Descriptor(socket net.Conn) syscall.RawConn {
-	if plain, ok := socket.(*net.TCPConn); ok {
-		if raw, err := plain.SyscallConn(); err == nil {
-			return raw
-		}
-	}
-	return nil
-}
+func Descriptor(socket net.Conn) syscall.RawConn { return rawsock.Descriptor(socket) }
+
+// Read takes what a socket has. Nothing and no error is its end.
+func Read(fd uintptr, p []byte) (int, error) { return rawsock.Read(fd, p) }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"geminga/internal/base/rawsock"
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/storage/bookienet/codec"
 )
@@ -42,7 +43,7 @@ func newConn(s *Server, socket net.Conn) *conn {
 	c := &conn{server: s, socket: socket}
 	c.ctx, c.close = context.WithCancelCause(s.ctx)
 	c.out = newOutbox(c)
-	c.reader = codec.NewReader(meteredReader{socket, func(n int) {
+	c.reader = codec.NewReader(meteredReader{rawsock.NewReader(socket), func(n int) {
 		c.out.received.Store(true)
 		s.received.Add(int64(n))
 	}})

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"geminga/internal/base/rawsock"
 	"geminga/internal/storage/bookienet/codec"
 )
 
@@ -179,7 +180,7 @@ func (c *Client) connect(ctx context.Context, address string, on lane, heard fun
 		return nil, err
 	}
 	s := &session{
-		reader: codec.NewReader(meteredReader{socket, func(n int) {
+		reader: codec.NewReader(meteredReader{rawsock.NewReader(socket), func(n int) {
 			heard()
 			c.received.Add(int64(n))
 		}}),

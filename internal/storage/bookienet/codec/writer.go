@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"geminga/internal/base/rawsock"
 	"geminga/internal/storage/bookie/entrycodec"
 )
 
@@ -23,6 +24,8 @@ const (
 type Writer struct {
 	to    io.Writer
 	wrote func(n int)
+	// direct takes what it can of a small frame, for less than a write to to.
+	direct rawsock.Writer
 
 	// buf is the open frame, with room for its header, less the borrowed payloads.
 	buf      []byte
@@ -43,7 +46,11 @@ type borrowed struct {
 
 // NewWriter returns a writer that calls wrote after each write.
 func NewWriter(to io.Writer, wrote func(n int)) *Writer {
-	return &Writer{to: to, wrote: wrote, buf: make([]byte, headerSize)}
+	w := &Writer{to: to, wrote: wrote, buf: make([]byte, headerSize)}
+	if socket, ok := to.(net.Conn); ok {
+		w.direct.Init(rawsock.Descriptor(socket))
+	}
+	return w
 }
 
 // Handshake sends the preamble and m. It comes before any other call.
@@ -135,6 +142,15 @@ func (w *Writer) sendStep() (int64, error) {
 }
 
 func (w *Writer) send(pieces [][]byte) error {
+	if len(pieces) == 1 {
+		rest := w.direct.Offer(pieces[0])
+		if n := len(pieces[0]) - len(rest); n > 0 {
+			w.wrote(n)
+		}
+		if pieces[0] = rest; len(rest) == 0 {
+			return nil
+		}
+	}
 	for len(pieces) > 0 {
 		w.step = w.step[:0]
 		for room := writeStep; room > 0 && len(pieces) > 0; {

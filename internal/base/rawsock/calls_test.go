@@ -1,4 +1,4 @@
-package nowait
+package rawsock
 
 import (
 	"bytes"
@@ -43,7 +43,7 @@ func TestCallsMoveBytesAndNeverWait(t *testing.T) {
 
 	var sent []byte
 	for i := 0; err == nil && len(sent) < 1<<28; i++ {
-		chunk := bytes.Repeat([]byte{byte(i)}, MaxCourierBytes)
+		chunk := bytes.Repeat([]byte{byte(i)}, MaxOffer)
 		must(raw.Control(func(fd uintptr) { n, err = Write(fd, chunk) }))
 		sent = append(sent, chunk[:n]...)
 	}

@@ -1,6 +1,9 @@
-package nowait
+package rawsock
 
 import "syscall"
+
+// MaxOffer is the most that a Writer tries to write, since it keeps its processor meanwhile.
+const MaxOffer = 64 << 10
 
 // Writer gives a socket what it takes with no wait. It has one user at a time.
 // The zero value takes nothing, as befits a socket with no descriptor.
@@ -21,7 +24,7 @@ func (w *Writer) Init(raw syscall.RawConn) {
 
 // Offer returns what is left for a write that may wait, in which any failure comes again.
 func (w *Writer) Offer(out []byte) (rest []byte) {
-	if w.raw == nil || len(out) == 0 || len(out) > MaxCourierBytes {
+	if w.raw == nil || len(out) == 0 || len(out) > MaxOffer {
 		return out
 	}
 	w.rest = out
