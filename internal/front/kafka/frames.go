@@ -36,6 +36,9 @@ type frameReader struct {
 	unread   []byte // Within buffer.
 	full     bool   // The last read used all the room.
 	deadline time.Time
+	// held has heldBytes taken for the large Produce that is being handled. It is nil at other times.
+	held      *admission.Credit
+	heldBytes int64
 }
 
 func (r *frameReader) init(c *conn) {
@@ -135,6 +138,10 @@ func (s *Server) frameCredit(size int) *admission.Credit {
 // readLarge reads a frame into memory of its own, and handles it.
 func (r *frameReader) readLarge(size int) error {
 	c, credit := r.conn, r.conn.server.frameCredit(size)
+	// This may be a wait for the client, so it comes before the frame holds anything.
+	if err := c.replies.awaitBelow(c.ctx, maxPipelined); err != nil {
+		return err
+	}
 	if err := credit.Take(c.ctx, int64(size)); err != nil {
 		return err
 	}
@@ -164,7 +171,24 @@ func (r *frameReader) readLarge(size int) error {
 		}
 		return c.handle(frame, own)
 	}
-	defer credit.Release(int64(size))
+	r.held, r.heldBytes = credit, int64(size)
+	defer func() {
+		r.held.Release(r.heldBytes)
+		r.held = nil
+	}()
 	defer c.flushProduced()
 	return c.handle(frame, own)
+}
+
+// stepAside comes before a wait that may be long, and is not for memory. A large Produce
+// then counts as outsized, if there is room. Among ordinary frames it would hold up every
+// large send, and in a flood, where their credit is always wanted, be ended for that.
+func (r *frameReader) stepAside() {
+	if r.held == nil {
+		return
+	}
+	if aside := r.conn.server.opts.Limits.Outsized; r.held != aside && aside.TryTake(r.heldBytes) {
+		r.held.Release(r.heldBytes)
+		r.held = aside
+	}
 }

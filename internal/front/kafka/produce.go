@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"geminga/internal/base/entry"
 	"geminga/internal/base/wire/kafkabatch"
 	"geminga/internal/front/admission"
 	"geminga/internal/topics/access"
@@ -132,6 +131,7 @@ func (c *conn) awaitRoomForReply(elements int) error {
 	}
 	p.unanswered = elements
 	c.flushProduced()
+	c.in.stepAside()
 	return c.replies.awaitBelow(c.ctx, 1)
 }
 
@@ -175,6 +175,7 @@ func (run *produceRun) findProduced(asked *kmsg.ProduceRequestTopic, acks int16)
 		return found, nil
 	}
 	run.flushProduced()
+	run.in.stepAside()
 	found, err := run.finder.find(run.patience(), asked.Topic, asked.TopicID)
 	if err != nil {
 		return nil, err
@@ -228,7 +229,9 @@ func (run *produceRun) await(waiting []*producePart) {
 	ctx, check := run.patience(), time.NewTicker(pacedPatience)
 	defer check.Stop()
 	for len(waiting) > 0 && ctx.Err() == nil {
-		run.flushProduced()
+		if run.flushProduced(); run.attaching > 0 {
+			run.in.stepAside()
+		}
 		select {
 		case result := <-run.attached:
 			for run.endAttach(result); len(run.attached) > 0; {
@@ -264,6 +267,6 @@ func (run *produceRun) await(waiting []*producePart) {
 
 // inOthersWay reports whether the request has had a large frame's memory for too long (P7).
 func (run *produceRun) inOthersWay() bool {
-	return run.own != nil && run.server.frameCredit(len(run.own)-entry.HeaderSize).Wanted() &&
+	return run.in.held != nil && run.in.held.Wanted() &&
 		(!run.pacedSince.IsZero() || time.Since(run.arrived) >= admission.Grace)
 }
