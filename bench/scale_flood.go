@@ -34,6 +34,11 @@ type flood struct {
 	running sync.WaitGroup
 
 	pulsarReceipts, kafkaReceipts, delivered, starved atomic.Int64
+
+	began time.Time // It is set once begun is closed.
+	// Kafka's producers connect and attach during the flood. kafkaUnserved have had no
+	// receipt yet, and kafkaServed is how long the last of the others waited for its first.
+	kafkaUnserved, kafkaServed atomic.Int64
 }
 
 func newFlood(ctx context.Context, pulsarAddress, kafkaAddress string) *flood {
@@ -44,8 +49,9 @@ func newFlood(ctx context.Context, pulsarAddress, kafkaAddress string) *flood {
 
 // begin sets off all the clients that have been attached.
 func (f *flood) begin() time.Time {
+	f.began = time.Now()
 	close(f.begun)
-	return time.Now()
+	return f.began
 }
 
 // stop returns the failure that ended the flood early, if any did.
@@ -266,10 +272,18 @@ func (f *flood) produceKafka(topic string, size int) {
 	}
 	context.AfterFunc(f.ctx, client.Close)
 	value := make([]byte, size)
+	f.kafkaUnserved.Add(1)
+	served := sync.OnceFunc(func() {
+		f.kafkaServed.Store(int64(time.Since(f.began)))
+		f.kafkaUnserved.Add(-1)
+	})
 	confirmed := func(_ *kgo.Record, err error) {
-		if f.kafkaReceipts.Add(1); err != nil {
+		if err != nil {
 			f.fail(fmt.Errorf("produce to %s: %w", topic, err))
+			return
 		}
+		f.kafkaReceipts.Add(1)
+		served()
 	}
 	f.repeat("produce to "+topic, func() error {
 		client.Produce(f.ctx, &kgo.Record{Value: value}, confirmed)

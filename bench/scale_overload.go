@@ -76,6 +76,8 @@ type overloadReport struct {
 	Starved int `json:"starvedConsumers"`
 	// SlowestSendSeconds is of a producer that sends one message at a time to a topic of its own.
 	SlowestSendSeconds float64 `json:"slowestSendSeconds"`
+	// KafkaStartSeconds is how long it took until each Kafka producer had had a receipt, or the whole window.
+	KafkaStartSeconds float64 `json:"kafkaStartSeconds"`
 }
 
 func (rep *overloadReport) text() string {
@@ -83,10 +85,10 @@ func (rep *overloadReport) text() string {
 	fmt.Fprintf(&b, "%s, %d cores, shared with the clients.\n", rep.Machine.CPU, rep.Machine.Cores)
 	writeConditions(&b, rep.Machine, rep.GemingaSettings)
 	writeTable(&b, "Consumers catch up or stop reading, while any producers send without pause:",
-		"Limit MiB|Peak MiB|At rest MiB|Pulsar receipts/s|Kafka receipts/s|Delivered MiB/s|Starved consumers|Slowest lone send s",
+		"Limit MiB|Peak MiB|At rest MiB|Pulsar receipts/s|Kafka receipts/s|Delivered MiB/s|Starved consumers|Slowest lone send s|Slowest Kafka start s",
 		[]*overloadReport{rep}, func(r *overloadReport) string {
-			return fmt.Sprintf("%d|%.0f|%.0f|%.0f|%.0f|%.0f|%d|%.2f", r.LimitMiB, r.PeakMiB, r.RestMiB,
-				r.PulsarReceipts, r.KafkaReceipts, r.DeliveredMiB, r.Starved, r.SlowestSendSeconds)
+			return fmt.Sprintf("%d|%.0f|%.0f|%.0f|%.0f|%.0f|%d|%.2f|%.2f", r.LimitMiB, r.PeakMiB, r.RestMiB,
+				r.PulsarReceipts, r.KafkaReceipts, r.DeliveredMiB, r.Starved, r.SlowestSendSeconds, r.KafkaStartSeconds)
 		})
 	return b.String()
 }
@@ -165,6 +167,9 @@ func (s *overloadSuite) overload(ctx context.Context, at *scaleSite, f *flood, r
 	seconds := time.Since(start).Seconds()
 	rep.PulsarReceipts, rep.KafkaReceipts = float64(f.pulsarReceipts.Load())/seconds, float64(f.kafkaReceipts.Load())/seconds
 	rep.DeliveredMiB, rep.Starved = float64(f.delivered.Load()>>20)/seconds, int(f.starved.Load())
+	if rep.KafkaStartSeconds = seconds; f.kafkaUnserved.Load() == 0 {
+		rep.KafkaStartSeconds = time.Duration(f.kafkaServed.Load()).Seconds()
+	}
 	if s.profileDir == "" {
 		return nil
 	}
