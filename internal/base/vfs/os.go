@@ -140,6 +140,15 @@ func (f *osFile) WriteAt(p []byte, off int64) (int, error) {
 	return n, err
 }
 
+// ReadAt falls back as WriteAt does.
+func (f *osFile) ReadAt(p []byte, off int64) (int, error) {
+	n, err := f.File.ReadAt(p, off)
+	if f.direct && errors.Is(err, unix.EINVAL) && setDirect(f.fd, false) == nil {
+		return f.File.ReadAt(p, off)
+	}
+	return n, err
+}
+
 func (f *osFile) Size() (int64, error) {
 	info, err := f.Stat()
 	if err != nil {

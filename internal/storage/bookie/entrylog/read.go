@@ -28,17 +28,23 @@ func Lasting(err error) bool {
 // bookiewire.ErrDamaged.
 func (s *Store) Read(runs []Run) (entries []bookiewire.Entry, err error) {
 	first, last := runs[0], runs[len(runs)-1]
-	err = s.with(first.Log, vfs.ReadOnly, func(f vfs.File, path string) error {
-		buf := make([]byte, last.Offset+last.Size-first.Offset)
+	start, end := first.Offset, last.Offset+last.Size
+	mode, newBuffer := vfs.ReadOnly, func(n int) []byte { return make([]byte, n) }
+	if end-start >= minDirectRead && !s.recent.note(runs) {
+		mode, newBuffer = vfs.Direct, vfs.AlignedBuffer
+		start, end = start&^(vfs.BlockSize-1), vfs.AlignUp(end)
+	}
+	err = s.with(first.Log, mode, func(f vfs.File, path string) error {
+		buf := newBuffer(int(end - start))
 		// What a short read leaves zero fails its checksum.
-		_, err := f.ReadAt(buf, first.Offset)
+		_, err := f.ReadAt(buf, start)
 		if errors.Is(err, io.EOF) {
 			err = nil
 		}
 		entries = make([]bookiewire.Entry, 0, mostEntries(runs))
 		for _, run := range runs {
 			var intact bool
-			entries, intact = s.decode(entries, run, buf[run.Offset-first.Offset:][:run.Size])
+			entries, intact = s.decode(entries, run, buf[run.Offset-start:][:run.Size])
 			if !intact && err == nil {
 				err = fmt.Errorf("%s %w in the record at offset %d", path, errChecksum, run.Offset)
 			}

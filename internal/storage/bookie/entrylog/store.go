@@ -27,6 +27,8 @@ type Store struct {
 	fs   vfs.FS
 	salt uint64
 
+	recent recentReads
+
 	mu   sync.Mutex
 	dirs map[uint64]string
 }
