@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"geminga/internal/base/entry"
+	"geminga/internal/base/rawsock"
 	"geminga/internal/front/admission"
 )
 
@@ -42,7 +43,7 @@ type frameReader struct {
 }
 
 func (r *frameReader) init(c *conn) {
-	r.conn, r.source, r.buffer = c, readerOf(c.socket), make([]byte, minReadBuffer)
+	r.conn, r.source, r.buffer = c, rawsock.NewReader(c.socket), make([]byte, minReadBuffer)
 }
 
 func (r *frameReader) nextKey() kmsg.Key {

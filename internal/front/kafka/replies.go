@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"geminga/internal/base/loop"
+	"geminga/internal/base/rawsock"
 	"geminga/internal/front/admission"
-	"geminga/internal/front/nowait"
 )
 
 const (
@@ -48,7 +48,7 @@ type replies struct {
 	// empty, and otherwise the connection's goroutine.
 	buffer   []byte
 	deadline time.Time
-	direct   nowait.Writer
+	direct   rawsock.Writer
 	// The flusher is the courier, if there is one, until a write may have to wait. Then it is a goroutine.
 	flusher sync.WaitGroup
 	courier *loop.Loop
@@ -76,7 +76,7 @@ type replySlot struct {
 
 func (q *replies) init(c *conn) {
 	q.conn, q.shrunk = c, make(chan struct{}, 1)
-	if raw := nowait.Descriptor(c.socket); raw != nil {
+	if raw := rawsock.Descriptor(c.socket); raw != nil {
 		q.direct.Init(raw)
 		q.courier, q.errand = c.server.couriers.Assign(), q.flushOnce
 	}
