@@ -33,11 +33,11 @@ func TestALoadedPartitionIsSmall(t *testing.T) {
 		for index := range partitions {
 			r.onPartition(index).topic()
 		}
-		expect("that is loaded", 6500)
+		expect("that is loaded", 6000)
 		for index := range partitions {
 			r.onPartition(index).producer().Detach()
 		}
-		expect("with an open ledger", 9500)
+		expect("with an open ledger", 8400)
 	})
 }
 
