@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"geminga/internal/base/auth"
+	"geminga/internal/base/rawsock"
 	"geminga/internal/base/wire/pulsarwire"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 	"geminga/internal/front/admission"
-	"geminga/internal/front/nowait"
 )
 
 const (
@@ -92,7 +92,7 @@ func newConn(s *Server, socket net.Conn, alreadyRead []byte, listenerName string
 	c.in.init(c, alreadyRead)
 	c.out.share.of = s.outgoing
 	c.out.conn, c.holding.changed = c, newSignal()
-	if raw := nowait.Descriptor(socket); raw != nil {
+	if raw := rawsock.Descriptor(socket); raw != nil {
 		c.in.useDescriptor(raw)
 		c.out.useCourier(s.couriers.Assign(), raw)
 	}

@@ -4,13 +4,14 @@ import (
 	"syscall"
 
 	"geminga/internal/base/loop"
+	"geminga/internal/base/rawsock"
 	"geminga/internal/front/nowait"
 )
 
 // errand is an outbox's business with its courier. It belongs to whoever is writing.
 type errand struct {
 	courier *loop.Loop // Nil if the socket has no descriptor.
-	socket  nowait.Writer
+	socket  rawsock.Writer
 	event   func() // Made once, to spare each write its allocation.
 }
 

@@ -11,8 +11,8 @@ import (
 	"syscall"
 
 	"geminga/internal/base/entry"
+	"geminga/internal/base/rawsock"
 	"geminga/internal/base/wire/pulsarwire"
-	"geminga/internal/front/nowait"
 	"geminga/internal/topics/throttle"
 )
 
@@ -93,7 +93,7 @@ func (r *frameReader) fill() error {
 // tryRead reports false if the socket must be waited for.
 func (r *frameReader) tryRead(fd uintptr) (done bool) {
 	for r.failure = nil; ; {
-		switch n, err := nowait.Read(fd, r.room()); {
+		switch n, err := rawsock.Read(fd, r.room()); {
 		case n > 0:
 			r.arrived(n)
 		case err == nil:
