@@ -1,12 +1,9 @@
-// Package nowait reads and writes plain TCP sockets with calls that cannot block, which
-// cost less than those of package net, and let one goroutine write for many connections.
+// Package nowait lets one goroutine write for many connections, with calls that cannot block.
 package nowait
 
 import (
-	"net"
 	"runtime"
 	"sync/atomic"
-	"syscall"
 
 	"geminga/internal/base/loop"
 	"geminga/internal/base/rawsock"
@@ -30,12 +27,3 @@ func NewCouriers() *Couriers {
 
 // Assign returns the courier of a new connection.
 func (c *Couriers) Assign() *loop.Loop { return &c.loops[c.next.Add(1)%uint32(len(c.loops))] }
-
-// Writer is what a courier writes with.
-type Writer = rawsock.Writer
-
-// Descriptor returns nil unless the socket's bytes are those of a file descriptor.
-func Descriptor(socket net.Conn) syscall.RawConn { return rawsock.Descriptor(socket) }
-
-// Read takes what a socket has. Nothing and no error is its end.
-func Read(fd uintptr, p []byte) (int, error) { return rawsock.Read(fd, p) }
