@@ -26,15 +26,29 @@ func Lasting(err error) bool {
 // Read returns the intact entries of runs that lie end to end in one log. If
 // any may be missing it also returns an error, which matches
 // bookiewire.ErrDamaged.
-func (s *Store) Read(runs []Run) (entries []bookiewire.Entry, err error) {
-	first, last := runs[0], runs[len(runs)-1]
-	start, end := first.Offset, last.Offset+last.Size
-	mode, newBuffer := vfs.ReadOnly, func(n int) []byte { return make([]byte, n) }
-	if end-start >= minDirectRead && !s.recent.note(runs) {
-		mode, newBuffer = vfs.Direct, vfs.AlignedBuffer
+func (s *Store) Read(runs []Run) ([]bookiewire.Entry, error) {
+	if start, end := extent(runs); end-start >= minDirectRead && !s.recent.note(runs) {
+		// A direct read fails as a whole. Only the other kind gives what lies before a bad sector.
+		if entries, err := s.read(runs, vfs.Direct); err == nil || errors.Is(err, errChecksum) {
+			return entries, err
+		}
+	}
+	return s.read(runs, vfs.ReadOnly)
+}
+
+func extent(runs []Run) (start, end int64) {
+	last := runs[len(runs)-1]
+	return runs[0].Offset, last.Offset + last.Size
+}
+
+func (s *Store) read(runs []Run, mode vfs.Mode) (entries []bookiewire.Entry, err error) {
+	start, end := extent(runs)
+	newBuffer := func(n int) []byte { return make([]byte, n) }
+	if mode == vfs.Direct {
+		newBuffer = vfs.AlignedBuffer
 		start, end = start&^(vfs.BlockSize-1), vfs.AlignUp(end)
 	}
-	err = s.with(first.Log, mode, func(f vfs.File, path string) error {
+	err = s.with(runs[0].Log, mode, func(f vfs.File, path string) error {
 		buf := newBuffer(int(end - start))
 		// What a short read leaves zero fails its checksum.
 		_, err := f.ReadAt(buf, start)
