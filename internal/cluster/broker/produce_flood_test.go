@@ -81,6 +81,30 @@ func TestAKafkaProducerThatReadsNoRepliesHoldsNoCredit(t *testing.T) {
 	})
 }
 
+func TestALargeProduceBehindUnreadRepliesGivesWayToOthers(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.bookies.add(1)
+		r.start()
+		const partitions, mayBeUnanswered = 16, 1 << 14
+		w, done := r.produceWire(partitions)
+		defer done()
+		for range mayBeUnanswered / (1 + partitions) {
+			w.send(w.request(time.Minute, partitions, 1))
+		}
+		w.send(w.request(time.Minute, partitions, largeFrameRecords/10))
+		time.Sleep(time.Minute)
+		outsized := w.limits.Outsized
+		if synctest.Wait(); outsized.Taken() == 0 {
+			t.Fatal("it is not waiting, though nobody wants its memory")
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), 2*admission.Grace)
+		defer cancel()
+		if outsized.Take(ctx, outsized.Size()) != nil {
+			t.Fatal("a client that reads no replies holds up the frames of others")
+		}
+	})
+}
+
 func TestASmallProducePassesAFullPublishBuffer(t *testing.T) {
 	run(t, func(t *testing.T, r *rig) {
 		r.bookies.add(1)

@@ -131,7 +131,9 @@ func (c *conn) awaitRoomForReply(elements int) error {
 	}
 	p.unanswered = elements
 	c.flushProduced()
-	c.in.stepAside()
+	if c.in.stepAside(); c.in.held != nil {
+		return c.replies.awaitAllHolding(c.in.held)
+	}
 	return c.replies.awaitBelow(c.ctx, 1)
 }
 

@@ -213,6 +213,28 @@ func (q *replies) awaitBelow(ctx context.Context, limit int) error {
 	}
 }
 
+// awaitAllHolding waits until no reply is owed, for a request that holds some of the credit.
+// A client that leaves replies unread for admission.Grace while others want that is cut off
+// (P7). Time in which no reply is ready is the disk's, and does not count.
+func (q *replies) awaitAllHolding(credit *admission.Credit) error {
+	const step = time.Second
+	for unread := time.Duration(0); unread < admission.Grace; {
+		ctx, cancel := context.WithTimeout(q.conn.ctx, step)
+		err := q.awaitBelow(ctx, 1)
+		expired := ctx.Err() != nil && q.conn.ctx.Err() == nil
+		if cancel(); err == nil || !expired {
+			return err
+		}
+		q.mu.Lock()
+		if q.flushing && credit.Wanted() {
+			unread += step
+		}
+		q.mu.Unlock()
+	}
+	q.conn.close(errNotReading)
+	return errNotReading
+}
+
 // abandon drops what is still owed, once the socket is closed.
 func (q *replies) abandon() {
 	q.mu.Lock()
