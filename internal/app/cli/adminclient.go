@@ -48,7 +48,22 @@ type passingError struct{ error }
 
 func (e passingError) Unwrap() error { return e.error }
 
+// refusalError is a server's answer other than success.
+type refusalError struct {
+	status int
+	reason string
+}
+
+func (e refusalError) Error() string { return e.reason }
+
+// httpStatus is 0 unless err is a server's answer.
+func httpStatus(err error) int {
+	refusal, _ := errors.AsType[refusalError](err)
+	return refusal.status
+}
+
 // call sends body as JSON unless it is nil, and likewise decodes into result.
+// An answer with no content leaves result as it is.
 func (c *adminClient) call(ctx context.Context, method, path string, body, result any) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -57,7 +72,7 @@ func (c *adminClient) call(ctx context.Context, method, path string, body, resul
 		return err
 	}
 	defer func() { _ = response.Close() }()
-	if result == nil {
+	if result == nil || response == http.NoBody {
 		return nil
 	}
 	if err := json.NewDecoder(io.LimitReader(response, maxResponseSize)).Decode(result); err != nil {
@@ -70,7 +85,7 @@ func (c *adminClient) call(ctx context.Context, method, path string, body, resul
 func (c *adminClient) open(ctx context.Context, method, path string, body any) (io.ReadCloser, error) {
 	base, err := url.Parse(c.url)
 	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "" || base.RawQuery != "" {
-		return nil, fmt.Errorf("--admin-url %.200q is not of the form http://HOST:PORT", c.shownURL())
+		return nil, usageErrorf("--admin-url %.200q is not of the form http://HOST:PORT", c.shownURL())
 	}
 	var payload []byte
 	if body != nil {
@@ -90,18 +105,22 @@ func (c *adminClient) open(ctx context.Context, method, path string, body any) (
 	}
 	response, err := c.send(request)
 	if refusal := pulsarclient.ExplainTLS(err); refusal != nil {
-		return nil, refusal
+		return nil, withExit(exitRefused, refusal)
 	} else if errors.Is(err, errDowngrade) {
 		return nil, errDowngrade
 	} else if urlErr, ok := errors.AsType[*url.Error](err); ok {
-		return nil, passingError{fmt.Errorf("cannot reach %s: %w; start a node, or name the HTTP port of one with --admin-url", base.Redacted(), urlErr.Err)}
+		err = fmt.Errorf("cannot reach %s: %w; start a node, or name the HTTP port of one with --admin-url", base.Redacted(), urlErr.Err)
+		return nil, passingError{withExit(exitUnreachable, err)}
 	} else if err != nil {
 		return nil, err
 	}
-	if response.StatusCode/100 == 2 {
+	if response.StatusCode/100 == 2 && response.ContentLength != 0 {
 		return response.Body, nil
 	}
 	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode/100 == 2 {
+		return http.NoBody, nil
+	}
 	return nil, explainRefusal(base, response)
 }
 
@@ -151,11 +170,16 @@ func followBroker(next *http.Request, earlier []*http.Request) error {
 
 func explainRefusal(base *url.URL, response *http.Response) error {
 	var failure ops.Failure
+	exit := exitForHTTP(response.StatusCode)
 	if json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(&failure) != nil || failure.Reason == "" {
 		failure.Reason = fmt.Sprintf("%s answered with status %d; check that --admin-url is the HTTP port of a geminga node",
 			base.Redacted(), response.StatusCode)
+		// Another program's 404 must not tell a script that a topic is gone.
+		if exit != exitRefused {
+			exit = exitUnreachable
+		}
 	}
-	err := errors.New(printable(failure.Reason))
+	err := withExit(exit, refusalError{response.StatusCode, printable(failure.Reason)})
 	switch response.StatusCode {
 	case http.StatusServiceUnavailable:
 		return passingError{err}

@@ -11,17 +11,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// newGroupCommand returns a command that only holds others. Left to itself,
-// cobra would answer a misspelt one with help and success.
-func newGroupCommand(use, short string, commands ...*cobra.Command) *cobra.Command {
-	group := &cobra.Command{
-		Use: use, Short: short, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	group.AddCommand(commands...)
-	return group
-}
-
 // needsOne is a cobra.PositionalArgs that names what is missing.
 func needsOne(what string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {

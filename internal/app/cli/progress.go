@@ -62,6 +62,14 @@ func newProgress(w io.Writer, title string) progress {
 	return &progressLines{w: w, title: title}
 }
 
+// newTerminalProgress leaves a log or a pipe alone.
+func newTerminalProgress(w io.Writer, title string) progress {
+	if !streamIsTerminal(w) {
+		w = io.Discard
+	}
+	return newProgress(w, title)
+}
+
 // progressLines writes a line whenever the status changes.
 type progressLines struct {
 	w             io.Writer

@@ -27,24 +27,29 @@ func Main() int {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 
-	done := make(chan error, 1)
-	go func() { done <- newRootCommand().ExecuteContext(ctx) }()
+	done := make(chan int, 1)
+	go func() { done <- execute(ctx) }()
 	for {
 		select {
-		case err := <-done:
-			if err != nil {
-				fmt.Fprintln(os.Stderr, "geminga:", oneLine(err.Error()))
-				return 1
-			}
-			return 0
+		case status := <-done:
+			return status
 		case <-signals:
 			if ctx.Err() != nil {
 				fmt.Fprintln(os.Stderr, "geminga: exiting at once on a second signal")
-				return 1
+				return exitFailed
 			}
 			cancel()
 		}
 	}
+}
+
+func execute(ctx context.Context) int {
+	cmd, err := newRootCommand().ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(os.Stderr, "geminga:", oneLine(err.Error()))
+	return exitStatus(cmd, err)
 }
 
 // oneLine joins the lines of joined errors, and of cobra's suggestions.
@@ -68,36 +73,74 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "geminga",
 		Short:         "A message broker that Apache Pulsar clients use unchanged",
+		Example:       "  geminga standalone\n  geminga produce greetings hello\n  geminga consume greetings",
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate(versionLine())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+		return usageErrorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(
-		newStandaloneCommand(),
-		newServerCommand(),
-		newDevClusterCommand(),
-		newProduceCommand(),
-		newConsumeCommand(),
-		newPerfCommand(),
-		newBrokersCommand(),
-		newBundlesCommand(),
-		newBalanceCommand(),
-		newPoliciesCommand(),
-		newTrashCommand(),
-		newBackupCommand(),
-		newBookiesCommand(),
-		newMetaCommand(),
-		newDoctorCommand(),
-		newAuditCommand(),
-		newUpgradeCommand(),
-		newMetadataCommand(),
-		newTokensCommand(),
-		newVersionCommand(),
-		&cobra.Command{Use: "settings", Short: "The settings that --set and --config take", Long: config.Help()},
-	)
+	for _, section := range sections() {
+		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title + ":"})
+		for _, cmd := range section.commands {
+			cmd.GroupID = section.title
+			root.AddCommand(cmd)
+		}
+	}
+	root.SetHelpCommandGroupID(toolsSection)
+	root.SetCompletionCommandGroupID(toolsSection)
+	root.AddCommand(&cobra.Command{Use: "settings", Short: "The settings that --set and --config take", Long: config.Help()})
+	addBuiltins(root)
+	eachCommand(root, func(cmd *cobra.Command) {
+		markUsageErrors(cmd)
+		borrowExamples(cmd)
+	})
 	return root
+}
+
+// A section is a heading of the help, and the commands under it.
+type section struct {
+	title    string
+	commands []*cobra.Command
+}
+
+const toolsSection = "Tools"
+
+func sections() []section {
+	return []section{
+		{"Servers", []*cobra.Command{
+			newStandaloneCommand(),
+			newServerCommand(),
+			newDevClusterCommand(),
+		}},
+		{"Messages", []*cobra.Command{
+			newProduceCommand(),
+			newConsumeCommand(),
+			newPerfCommand(),
+		}},
+		{"Topics and tenants", []*cobra.Command{
+			newPoliciesCommand(),
+		}},
+		{"Cluster", []*cobra.Command{
+			newBrokersCommand(),
+			newBundlesCommand(),
+			newBalanceCommand(),
+			newBookiesCommand(),
+			newMetaCommand(),
+			newMetadataCommand(),
+			newUpgradeCommand(),
+		}},
+		{"Checks and recovery", []*cobra.Command{
+			newDoctorCommand(),
+			newAuditCommand(),
+			newTrashCommand(),
+			newBackupCommand(),
+		}},
+		{toolsSection, []*cobra.Command{
+			newTokensCommand(),
+			newVersionCommand(),
+		}},
+	}
 }
