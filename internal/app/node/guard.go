@@ -6,18 +6,25 @@ import (
 	"slices"
 
 	"geminga/internal/base/auth"
+	"geminga/internal/front/console"
 	"geminga/internal/front/ops"
 )
 
 var errNotSuperuser = errors.New("only a superuser may call this route")
 
 // guard lets a request through once it is known not to come from a stranger's
-// web page, and with its caller's identity. Only probes and metrics need none.
+// web page, and with its caller's identity. Only probes, metrics and the
+// console's files need none.
 func (n *Node) guard(next http.Handler) http.Handler {
 	s := n.opts.Settings
 	browsers := newBrowserGuard(s)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
+		// Any site may link to the console. It is what its pages ask for that is guarded.
+		if console.Serves(r.URL.Path) {
+			n.serveConsole(w, r)
+			return
+		}
 		if err := browsers.check(r); err != nil {
 			ops.Refuse(w, http.StatusForbidden, err)
 			return
@@ -32,7 +39,7 @@ func (n *Node) guard(next http.Handler) http.Handler {
 			ops.Refuse(w, http.StatusServiceUnavailable, err)
 		case err != nil:
 			n.log.Debug("refused an HTTP request", "client", r.RemoteAddr, "cause", err)
-			w.Header().Set("WWW-Authenticate", n.auth.Challenge())
+			w.Header().Set("WWW-Authenticate", console.Challenge(r, n.auth.Challenge()))
 			ops.Refuse(w, http.StatusUnauthorized, err)
 		default:
 			next.ServeHTTP(w, r.WithContext(auth.WithIdentity(r.Context(), id)))

@@ -14,6 +14,7 @@ import (
 
 	"geminga/internal/cluster/peer"
 	"geminga/internal/front/admin"
+	"geminga/internal/front/console"
 	"geminga/internal/front/ops"
 )
 
@@ -127,8 +128,21 @@ func check(condition func(context.Context) error) http.HandlerFunc {
 }
 
 // serveIndex greets someone who follows the URL in the start-up message.
-func (n *Node) serveIndex(w http.ResponseWriter, _ *http.Request) {
+func (n *Node) serveIndex(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Vary", "Accept, User-Agent")
+	if n.opts.Settings.Console && console.IsVisit(r) {
+		http.Redirect(w, r, console.Path, http.StatusFound)
+		return
+	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	_, _ = fmt.Fprintf(w, "geminga %s\n\n/admin/v2/  Pulsar's admin API\n/metrics    Prometheus metrics\n/readyz     readiness\n/healthz    liveness\n",
 		n.opts.Version)
+}
+
+func (n *Node) serveConsole(w http.ResponseWriter, r *http.Request) {
+	if !n.opts.Settings.Console {
+		http.Error(w, "the console is off on this node; set consoleEnabled=true", http.StatusNotFound)
+		return
+	}
+	console.Serve(w, r)
 }

@@ -164,6 +164,7 @@ type Settings struct {
 
 	LogLevel  slog.Level
 	Profiling bool
+	Console   bool
 
 	IgnoredDynamic []string
 	DeletionFrozen bool

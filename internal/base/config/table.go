@@ -387,6 +387,10 @@ var table = []section{
 		value: logLevel(func(s *Settings) *slog.Level { return &s.LogLevel }),
 		help:  "The least severe messages that are logged.",
 	}, {
+		name: "consoleEnabled", fallback: "true",
+		value: boolean(func(s *Settings) *bool { return &s.Console }),
+		help:  "Serve the web console under /console/ on the HTTP port.",
+	}, {
 		name: "enableProfiling", fallback: "false",
 		value: boolean(func(s *Settings) *bool { return &s.Profiling }),
 		help:  "Serve Go's profiles under /debug/pprof/ on the HTTP port.",

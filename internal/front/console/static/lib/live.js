@@ -1,0 +1,82 @@
+// A part of a page that shows what the server says, and keeps asking.
+
+import { ApiError } from "./api.js";
+import { h, patch } from "./dom.js";
+import { time } from "./format.js";
+import { failure, messageOf, notice } from "./widgets.js";
+
+/** After this many milliseconds without an answer, what is shown is marked as old. */
+const patience = 10_000;
+
+/** @typedef {HTMLElement & {refresh(): Promise<void>}} Region */
+
+/**
+ * One request is under way at a time, and none while the tab is hidden. The view is
+ * patched in, so inputs and other regions belong outside it.
+ * @template T
+ * @param {import("./router.js").Page} page
+ * @param {(signal: AbortSignal) => Promise<T>} load
+ * @param {(data: T) => import("./dom.js").Child} view
+ * @param {{every?: number}} [options] milliseconds between loads; 0 loads once
+ * @returns {Region}
+ */
+export function live(page, load, view, { every = 5000 } = {}) {
+  const warning = h("div", { class: "live-warning", role: "status" });
+  const content = h("div", { class: "stack" }, h("p", { class: "loading" }, "Loading…"));
+  const region = h("div", { class: "live", "aria-busy": "true" }, warning, content);
+  let attempt = new AbortController();
+  let timer = 0;
+  let shownAt = 0;
+  let due = false;
+
+  /** @param {string} why */
+  function markOld(why) {
+    if (shownAt) patch(warning, notice("warn", `This is as of ${time(shownAt)}. `, why));
+  }
+
+  async function refresh() {
+    attempt.abort();
+    clearTimeout(timer);
+    due = false;
+    if (page.signal.aborted) return;
+    const { signal } = (attempt = new AbortController());
+    const slow = setTimeout(markOld, patience, "The server is slow to answer.");
+    let again = every > 0;
+    try {
+      const data = await load(signal);
+      if (signal.aborted) return;
+      patch(content, view(data));
+      patch(warning);
+      shownAt = Date.now();
+    } catch (error) {
+      if (signal.aborted) return;
+      const passing = error instanceof ApiError && (error.status === 0 || (error.status >= 500 && error.status !== 501));
+      if (passing && shownAt && every > 0) {
+        markOld(messageOf(error));
+      } else {
+        shownAt = 0;
+        patch(warning);
+        patch(content, failure(error));
+      }
+      if (!(error instanceof ApiError)) reportError(error);
+      else if (error.refused || error.status === 501) again = false;
+    } finally {
+      clearTimeout(slow);
+    }
+    region.removeAttribute("aria-busy");
+    if (again) timer = setTimeout(refreshIfSeen, every);
+  }
+
+  function refreshIfSeen() {
+    due = true;
+    if (!document.hidden) void refresh();
+  }
+
+  document.addEventListener("visibilitychange", () => due && refreshIfSeen(), { signal: page.signal });
+  page.signal.addEventListener("abort", () => {
+    attempt.abort();
+    clearTimeout(timer);
+  });
+  queueMicrotask(refresh); // By then the caller holds the region, which load and view may use.
+  return Object.assign(region, { refresh });
+}
