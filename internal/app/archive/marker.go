@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/cluster/backup"
 )
 
@@ -66,10 +68,8 @@ func whileBeating(ctx context.Context, work func(context.Context) error, beats .
 	for _, beat := range beats {
 		beating.Go(func() {
 			for {
-				select {
-				case <-ctx.Done():
+				if !sleep.For(ctx, beatInterval) {
 					return
-				case <-time.After(beatInterval):
 				}
 				if err := beat(ctx); err != nil {
 					stop(err)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/cluster/backup"
 	"geminga/internal/storage/objstore"
 	"geminga/internal/storage/tier"
@@ -44,10 +46,7 @@ func (a *Archive) retry(ctx context.Context, step func() error) error {
 		} else if time.Since(failingSince) >= a.opts.Patience {
 			return fmt.Errorf("%w after trying for %v: %w", errGaveUp, a.opts.Patience, err)
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+		sleep.For(ctx, pause)
 	}
 	return context.Cause(ctx)
 }

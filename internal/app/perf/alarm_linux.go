@@ -5,6 +5,8 @@ import (
 	"os"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -23,7 +25,7 @@ type alarm struct {
 func (a *alarm) wait(ctx context.Context, d time.Duration) error {
 	deadline := time.Now().Add(d)
 	if d > timerSlack {
-		if !sleep(ctx, d-timerSlack) {
+		if !sleep.For(ctx, d-timerSlack) {
 			return nil
 		}
 		d = time.Until(deadline)

@@ -5,6 +5,8 @@ package perf
 import (
 	"context"
 	"time"
+
+	"geminga/internal/base/sleep"
 )
 
 // An alarm wakes one goroutine as punctually as a Go timer does.
@@ -13,7 +15,7 @@ type alarm struct{}
 // wait returns after d, or when ctx ends.
 func (alarm) wait(ctx context.Context, d time.Duration) error {
 	if d > 0 {
-		sleep(ctx, d)
+		sleep.For(ctx, d)
 	}
 	return nil
 }

@@ -18,6 +18,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"geminga/internal/base/sleep"
 )
 
 const (
@@ -239,7 +241,7 @@ func (r *run) watch(ctx context.Context, until time.Duration, warmup bool, repor
 	total, step := newSample(), newSample()
 	opened := r.now()
 	for last := opened; last < until && ctx.Err() == nil; {
-		sleep(ctx, min(progressInterval, until-last))
+		sleep.For(ctx, min(progressInterval, until-last))
 		now := r.now()
 		r.collect(step).elapsed = now - last
 		total.add(step)
@@ -262,7 +264,7 @@ func (r *run) collect(s *sample) *sample {
 func (r *run) drain(ctx context.Context, limit time.Duration) {
 	deadline := r.now() + limit
 	for r.producing.Load() > 0 || r.unconfirmed() > 0 || r.undelivered() > 0 {
-		if r.now() > deadline || !sleep(ctx, pollInterval) {
+		if r.now() > deadline || !sleep.For(ctx, pollInterval) {
 			return
 		}
 	}
@@ -277,14 +279,4 @@ func (r *run) unconfirmed() int64 { return r.sent.Load() - r.receipt.count() }
 
 func (r *run) undelivered() int64 {
 	return r.sent.Load()*int64(r.cfg.Subscriptions) - r.arrive.count()
-}
-
-// sleep reports whether the whole time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"strconv"
 	"time"
+
+	"geminga/internal/base/sleep"
 )
 
 // stampSize is the start of each payload: the run's id, then the due time.
@@ -107,7 +109,7 @@ func (p *producer) stampAndSend(ctx context.Context, topic int, key string, payl
 func (p *producer) admit(ctx context.Context) (payload []byte, ok bool) {
 	r := p.run
 	for r.undelivered() > r.cfg.maxBacklog()*int64(r.cfg.Subscriptions) {
-		if !sleep(ctx, pollInterval) {
+		if !sleep.For(ctx, pollInterval) {
 			return nil, false
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/meta"
 )
 
@@ -184,7 +186,7 @@ func (t *Trail) write(ctx context.Context, ops []meta.Op) bool {
 		batch := ops[:min(len(ops), batchSize)]
 		if _, err := t.opts.Store.Commit(ctx, meta.Txn{Then: batch}); err != nil {
 			t.opts.Logger.Debug("cannot write the audit trail yet", "error", err)
-			if !sleep(ctx, retryPause) {
+			if !sleep.For(ctx, retryPause) {
 				return false
 			}
 			continue
@@ -195,15 +197,6 @@ func (t *Trail) write(ctx context.Context, ops []meta.Op) bool {
 		ops = ops[len(batch):]
 	}
 	return true
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // newCredit is exponentially distributed, so that every byte written is as likely as any

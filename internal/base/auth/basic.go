@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"github.com/tg123/go-htpasswd"
 
 	"geminga/internal/base/config"
@@ -149,9 +151,7 @@ func (p *passwords) inTurn(ctx context.Context, check func() bool) error {
 		return errCrowded
 	}
 	defer func() { p.turn <- start }()
-	select {
-	case <-time.After(time.Until(start)):
-	case <-ctx.Done():
+	if !sleep.For(ctx, time.Until(start)) {
 		return errCrowded
 	}
 	start = time.Now()

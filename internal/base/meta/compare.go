@@ -7,7 +7,8 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
+
+	"geminga/internal/base/sleep"
 )
 
 // maxDifferences bounds the keys that one Comparison names.
@@ -102,10 +103,7 @@ func (c *Cache[T]) dropWritten(ctx context.Context, differing map[string]Differe
 	asking.Go(func() {
 		for ctx.Err() == nil {
 			_ = watch.RequestProgress(ctx) // It is asked again.
-			select {
-			case <-time.After(maxRetryDelay / 8):
-			case <-ctx.Done():
-			}
+			sleep.For(ctx, maxRetryDelay/8)
 		}
 	})
 	for from < to && len(differing) > 0 {

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/meta/metapb"
 )
 
@@ -148,9 +150,7 @@ func (c *candidate) keepLease(ctx context.Context, lease LeaseID, renewed time.T
 	period := c.ttl / 3
 	for delay := period; ; {
 		expiry := renewed.Add(c.ttl)
-		select {
-		case <-time.After(min(delay, time.Until(expiry))):
-		case <-ctx.Done():
+		if !sleep.For(ctx, min(delay, time.Until(expiry))) {
 			return ctx.Err()
 		}
 		asked := time.Now()

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"geminga/internal/base/sleep"
 )
 
 // DefaultSessionTTL is how long a dead node's keys outlive it.
@@ -135,9 +137,7 @@ func (s *Session) keepAlive() {
 	defer close(s.done)
 	period := s.ttl / 3
 	for delay := period; ; {
-		select {
-		case <-time.After(delay):
-		case <-s.ctx.Done():
+		if !sleep.For(s.ctx, delay) {
 			return
 		}
 		// One stuck call must not use up the time left for another try.

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"geminga/internal/base/sleep"
 )
 
 const (
@@ -120,9 +122,7 @@ func persist(ctx context.Context, attempts int, work func() (progress bool, _ er
 		if err == nil || Final(err) || failures >= attempts {
 			return err
 		}
-		select {
-		case <-time.After(min(leastClientPause<<(failures-1), mostClientPause)):
-		case <-ctx.Done():
+		if !sleep.For(ctx, min(leastClientPause<<(failures-1), mostClientPause)) {
 			return err
 		}
 	}

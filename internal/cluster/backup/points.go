@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/meta"
 	"geminga/internal/base/name"
 	"geminga/internal/storage/ledger"
@@ -121,9 +123,7 @@ func (r Reader) settle(ctx context.Context, id string, pending []*question) erro
 		if err != nil || len(pending) == 0 {
 			return err
 		}
-		select {
-		case <-time.After(min(leastDraftPause<<min(round, 16), mostDraftPause)):
-		case <-ctx.Done():
+		if !sleep.For(ctx, min(leastDraftPause<<min(round, 16), mostDraftPause)) {
 			return r.blame(pending[0], pending[0].err)
 		}
 	}

@@ -114,21 +114,6 @@ func (m *model) shedWithin(pool []*node, seen map[*node]*evidence) []Move {
 	return moves
 }
 
-// unproven reports whether bundles too new to have lasted Patience weigh enough to
-// put the shares out of tolerance. Their first reports may be no more than a burst.
-func unproven(pool []*node, tolerance float64) bool {
-	var young, total float64
-	for _, n := range pool {
-		total += n.weight
-		for _, it := range n.items {
-			if it.history != nil && !it.history.measured() {
-				young += it.weight
-			}
-		}
-	}
-	return young > tolerance*total
-}
-
 func whyShed(from, to *trader) string {
 	high, low := from.before/from.even, to.before/to.even
 	switch {
@@ -139,36 +124,6 @@ func whyShed(from, to *trader) string {
 		return fmt.Sprintf("%s uses %s; %s is at %s of an even share.", from.Name, from.history.usage.scarcest(), to.Name, percent(low))
 	}
 	return fmt.Sprintf("%s is at %s of an even share, and %s at %s.", from.Name, percent(high), to.Name, percent(low))
-}
-
-// evidence is what the bundles that a broker now has weighed in each window.
-type evidence struct {
-	past  [windows]float64
-	doubt float64
-}
-
-func (m *model) gatherEvidence(pool []*node) map[*node]*evidence {
-	seen := make(map[*node]*evidence, len(pool))
-	for _, n := range pool {
-		seen[n] = new(evidence)
-	}
-	for i := range m.items {
-		it := &m.items[i]
-		e := seen[it.on]
-		if e == nil {
-			continue
-		}
-		for w := range e.past {
-			e.past[w] += bundleWeight + it.assumed
-		}
-		if h := it.history; h != nil {
-			e.doubt += math.Round(h.doubt)
-			for w, weight := range h.past {
-				e.past[w] += weight
-			}
-		}
-	}
-	return seen
 }
 
 // markUneven marks the brokers that are near the edge of the tolerance or past

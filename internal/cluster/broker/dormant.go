@@ -8,6 +8,8 @@ import (
 	"math"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"golang.org/x/sync/errgroup"
 
 	"geminga/internal/base/bundle"
@@ -350,10 +352,7 @@ func (b *Broker) wanted(s *slot) bool {
 func (b *Broker) awaitUpkeep(ctx context.Context, s *slot) (unacked int64) {
 	deadline := time.Now().Add(visitPatience)
 	for quiet := 0; quiet < 2 && time.Now().Before(deadline); {
-		select {
-		case <-time.After(visitPoll):
-		case <-ctx.Done():
-		}
+		sleep.For(ctx, visitPoll)
 		if ctx.Err() != nil || b.wanted(s) {
 			return topic.Unknown
 		}

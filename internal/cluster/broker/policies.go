@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/formats"
 	"geminga/internal/base/meta"
 	"geminga/internal/topics/catalog"
@@ -117,10 +119,7 @@ func (b *Broker) followPolicies() {
 		changes := b.opts.Catalog.TopicChangesSince(&mark)
 		changes.All, raised = changes.All || isClosed(raised), next
 		b.updatePolicies(b.slotsTouchedBy(changes))
-		select {
-		case <-time.After(policyPassPause):
-		case <-b.ctx.Done():
-		}
+		sleep.For(b.ctx, policyPassPause)
 		select {
 		case <-changed:
 		case <-raised:

@@ -1,6 +1,10 @@
 package broker
 
-import "time"
+import (
+	"time"
+
+	"geminga/internal/base/sleep"
+)
 
 const (
 	reclaimInterval = 5 * time.Second
@@ -30,9 +34,7 @@ func (b *Broker) reclaim() {
 		for _, t := range b.Loaded() {
 			t.Reclaim()
 		}
-		select {
-		case <-time.After(reclaimInterval):
-		case <-b.ctx.Done():
+		if !sleep.For(b.ctx, reclaimInterval) {
 			return
 		}
 		select {

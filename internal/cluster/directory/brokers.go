@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/metapb"
 	"geminga/internal/cluster/directory/directorypb"
@@ -174,10 +176,7 @@ func (d *Directory) update(ctx context.Context, plan func() (meta.Txn, error)) (
 		switch revision, commitErr = d.commit(ctx, txn); {
 		case errors.Is(commitErr, meta.ErrConflict):
 			// A rival with a run of changes would otherwise be ahead every time.
-			select {
-			case <-time.After(rand.N(min(time.Millisecond<<conflicts, maxConflictPause))):
-			case <-ctx.Done():
-			}
+			sleep.For(ctx, rand.N(min(time.Millisecond<<conflicts, maxConflictPause)))
 			conflicts++
 		case errors.Is(commitErr, meta.ErrUnavailable):
 			silences++

@@ -18,6 +18,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/formats"
 	"geminga/internal/base/meta"
 	"geminga/internal/cluster/directory"
@@ -105,9 +107,7 @@ func (d Doctor) check(ctx context.Context, opts Options, wanted map[string]bool)
 			return p.report(w.totals()), nil
 		}
 		last = p
-		select {
-		case <-time.After(opts.Pause):
-		case <-ctx.Done():
+		if !sleep.For(ctx, opts.Pause) {
 			return Report{}, context.Cause(ctx)
 		}
 	}

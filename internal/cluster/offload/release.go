@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"golang.org/x/sync/errgroup"
 
 	"geminga/internal/base/meta"
@@ -63,10 +65,7 @@ func (o *Offloader) release(ctx context.Context) {
 			})
 		}
 		known = o.releaseDue(ctx, records, known)
-		select {
-		case <-time.After(passPause):
-		case <-ctx.Done():
-		}
+		sleep.For(ctx, passPause)
 		select {
 		case <-changed:
 		case <-ticker.C:

@@ -20,6 +20,8 @@ import (
 	"strings"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/audit"
 	"geminga/internal/base/name"
 	"geminga/internal/cluster/directory"
@@ -118,9 +120,7 @@ func (m Method[Request, Reply]) Call(ctx context.Context, p *Peers, to directory
 		if err = p.post(ctx, to, m.name, req, &reply); !errors.Is(err, errBusy) {
 			return reply, err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !sleep.For(ctx, pause) {
 			return reply, err
 		}
 	}

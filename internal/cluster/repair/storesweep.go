@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/removal"
 )
 
@@ -15,9 +17,7 @@ const storeSweepInterval = 6 * time.Hour
 // Its first sweep comes early, or a cluster whose auditor often changes would have none.
 func sweepStoresUntil(ctx context.Context, opts Options) {
 	for pause := min(opts.SweepInterval, storeSweepInterval); ; {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !sleep.For(ctx, pause) {
 			return
 		}
 		removed, err := opts.Ledgers.SweepStores(ctx)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"golang.org/x/sync/errgroup"
 
 	"geminga/internal/base/meta"
@@ -41,9 +43,7 @@ func sweepUntil(ctx context.Context, opts Options) {
 		if first || err != nil {
 			pause = min(pause, earlySweep)
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !sleep.For(ctx, pause) {
 			return
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 	"geminga/internal/front/admission"
 )
@@ -125,10 +127,7 @@ func (c *conn) catchUp(ctx context.Context) error {
 
 // sleep ends early if the connection does.
 func (c *conn) sleep(d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-c.ctx.Done():
-	}
+	sleep.For(c.ctx, d)
 }
 
 // Alive probes the connection, and closes it if it is dead. Only a PONG is a

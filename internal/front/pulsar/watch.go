@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/name"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 	"geminga/internal/topics/catalog"
@@ -117,9 +119,7 @@ func (w *watcher) start(ctx context.Context, cmd *pb.CommandWatchTopicList) {
 				w.log.Warn("closed a Pulsar connection whose watcher cannot go on", "cause", err)
 				w.close(err)
 			}
-			select {
-			case <-time.After(watcherRest * work):
-			case <-w.life.Done():
+			if !sleep.For(w.life, watcherRest*work) {
 				return
 			}
 		}

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/rawsock"
 	"geminga/internal/storage/bookienet/codec"
 )
@@ -125,7 +127,7 @@ func (c *Client) markUp(epoch uint64) {
 }
 
 func (c *Client) probeUntilUp(ctx context.Context) {
-	for backoff, idle := firstBackoff, 0; sleep(ctx, backoff); backoff = min(2*backoff, maxBackoff) {
+	for backoff, idle := firstBackoff, 0; sleep.For(ctx, backoff); backoff = min(2*backoff, maxBackoff) {
 		err := c.probe(ctx)
 		c.mu.Lock()
 		h := &c.health

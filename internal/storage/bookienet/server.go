@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
@@ -126,7 +128,7 @@ func (s *Server) Serve(listener net.Listener) {
 		default: // Out of file descriptors, most likely, which passes.
 			pause = min(2*pause+5*time.Millisecond, time.Second)
 			s.warn("cannot accept a connection to the bookie", listener.Addr(), err)
-			sleep(s.ctx, pause)
+			sleep.For(s.ctx, pause)
 		}
 	}
 }
@@ -183,16 +185,4 @@ func (s *Server) Close() {
 	s.cancel()
 	s.mu.Unlock()
 	s.running.Wait()
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/meta"
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/storage/bookienet"
@@ -87,9 +89,7 @@ func (f *Fleet) catchUp() {
 			return
 		}
 		_ = f.opts.Roster.Barrier(f.ctx) // Whoever still fails will ask again.
-		select {
-		case <-time.After(catchUpPause):
-		case <-f.ctx.Done():
+		if !sleep.For(f.ctx, catchUpPause) {
 			return
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/meta"
 	"geminga/internal/base/wire/bookiewire"
 )
@@ -190,9 +192,7 @@ func (w *Writer) recordFragment(ctx context.Context, next fragment) error {
 		case !errors.Is(err, meta.ErrUnavailable):
 			return err
 		}
-		select {
-		case <-time.After(w.tickInterval()):
-		case <-ctx.Done():
+		if !sleep.For(ctx, w.tickInterval()) {
 			return ctx.Err()
 		}
 	}

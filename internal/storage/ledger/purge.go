@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"golang.org/x/sync/errgroup"
 
 	"geminga/internal/base/meta"
@@ -103,10 +105,7 @@ func (c *collector) drainPurges(ctx context.Context, queue string) {
 		if ctx.Err() == nil && !errors.Is(err, removal.ErrFrozen) {
 			opts.Logger.Warn("deleted ledgers are not yet removed from their object store", "error", err, "retry_in", pause)
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+		sleep.For(ctx, pause)
 	}
 }
 

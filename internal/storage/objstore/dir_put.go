@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/vfs"
 )
 
@@ -105,8 +107,8 @@ func (d *dirStore) publish(ctx context.Context, temp, key string, createOnly boo
 		if !errors.Is(err, vfs.ErrLocked) || time.Now().After(deadline) {
 			return err
 		}
-		if err := sleep(ctx, 5*time.Millisecond); err != nil {
-			return err
+		if !sleep.For(ctx, 5*time.Millisecond) {
+			return ctx.Err()
 		}
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"geminga/internal/base/sleep"
 )
 
 // Fault is a way in which a call to a Memory goes wrong.
@@ -156,8 +158,8 @@ func (m *Memory) call(ctx context.Context, op Op, key string, apply func(Fault) 
 	if fault == Hang {
 		latency = DefaultPatience
 	}
-	if err := sleep(ctx, latency); err != nil {
-		return err
+	if !sleep.For(ctx, latency) {
+		return ctx.Err()
 	}
 	defer m.lock()()
 	switch fault {

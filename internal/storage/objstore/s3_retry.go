@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"github.com/minio/minio-go/v7"
 )
 
@@ -94,7 +96,8 @@ func (s *s3Store) backOff(ctx context.Context, tries *int, err error) error {
 	if *tries >= maxTries {
 		return err
 	}
-	return sleep(ctx, delay/2+rand.N(delay/2+1))
+	sleep.For(ctx, delay/2+rand.N(delay/2+1))
+	return ctx.Err()
 }
 
 // classify turns the library's error into one of ours, with no credential in its text.

@@ -17,6 +17,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/memnet"
 	"geminga/test/harness/s3test"
 )
@@ -141,7 +143,7 @@ type pacedReply struct {
 func (p *pacedReply) Write(b []byte) (n int, _ error) {
 	for n < len(b) {
 		take := min(len(b)-n, p.step, p.limit)
-		if take == 0 || sleep(p.ctx, time.Second*time.Duration(take)/time.Duration(p.step)) != nil {
+		if take == 0 || !sleep.For(p.ctx, time.Second*time.Duration(take)/time.Duration(p.step)) {
 			return n, io.ErrClosedPipe
 		}
 		_, _ = p.ResponseWriter.Write(b[n : n+take])

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/meta"
 	"geminga/internal/base/name"
 )
@@ -84,10 +86,7 @@ func (c *Catalog) runFeed(ctx context.Context, n name.Namespace, f *feed, seen l
 
 // awaitChange lets a burst of changes count as one. It reports false once ctx has ended.
 func awaitChange(ctx context.Context, changed <-chan struct{}) bool {
-	select {
-	case <-time.After(followPause):
-	case <-ctx.Done():
-	}
+	sleep.For(ctx, followPause)
 	select {
 	case <-changed:
 	case <-ctx.Done():

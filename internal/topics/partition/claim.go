@@ -19,6 +19,8 @@ import (
 	"strings"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/meta"
 	"geminga/internal/base/removal"
 	"geminga/internal/topics/partition/partitionpb"
@@ -273,9 +275,7 @@ func Retry(ctx context.Context, work func() error) error {
 		if !errors.Is(err, meta.ErrUnavailable) {
 			return err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !sleep.For(ctx, pause) {
 			return context.Cause(ctx)
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/meta"
 	"geminga/internal/base/removal"
 	"geminga/internal/storage/ledger"
@@ -151,10 +153,7 @@ func (l *Log) writeFolded() {
 // rest keeps the next chore from starting for a while.
 func (l *Log) rest(pause time.Duration) {
 	l.chore(func(ctx context.Context) error {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+		sleep.For(ctx, pause)
 		return nil
 	}, func() {})
 }

@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -25,7 +27,7 @@ const (
 // keepCompact gives back the space that compaction frees.
 func (e *Embedded) keepCompact(ctx context.Context) {
 	// Members that started together would otherwise want their turns together.
-	for sleep(ctx, defragInterval+rand.N(defragInterval/10)) {
+	for sleep.For(ctx, defragInterval+rand.N(defragInterval/10)) {
 		if err := e.defragment(ctx, minDefragBytes); err != nil && !errors.Is(err, meta.ErrConflict) && ctx.Err() == nil {
 			e.log.Warn("cannot defragment the metadata store", "error", err)
 		}

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -70,7 +72,7 @@ func (r *router) supervise() {
 				r.log.Info("moved to another connection to etcd", "from", former.address, "to", next.address)
 			}
 			r.running.Go(func() {
-				sleep(r.ctx, patience) // Writes under way may yet be answered.
+				sleep.For(r.ctx, patience) // Writes under way may yet be answered.
 				former.close()
 			})
 		}
@@ -235,7 +237,7 @@ func (r *router) court(ctx context.Context, address string, current *link, found
 		if errors.Is(err, ErrRefused) {
 			delay = refusedDelay
 		}
-		if !sleep(ctx, delay) {
+		if !sleep.For(ctx, delay) {
 			return
 		}
 	}

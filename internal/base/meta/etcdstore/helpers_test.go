@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/etcdtest"
 )
@@ -41,7 +43,7 @@ func eventually(t *testing.T, try func() error) {
 	t.Helper()
 	ctx := bounded(t)
 	for err := try(); err != nil; err = try() {
-		if !sleep(ctx, 20*time.Millisecond) {
+		if !sleep.For(ctx, 20*time.Millisecond) {
 			t.Fatal(err)
 		}
 	}

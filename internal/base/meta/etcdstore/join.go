@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
@@ -186,7 +188,7 @@ func (w *wait) pause(ctx context.Context, d time.Duration, reason error) error {
 			w.due = time.Now().Add(10 * time.Second)
 		}
 	}
-	if !sleep(ctx, d) {
+	if !sleep.For(ctx, d) {
 		return fmt.Errorf("%w while %s: %s", ctx.Err(), w.message, w.reason.Error())
 	}
 	return nil

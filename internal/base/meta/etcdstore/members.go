@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -243,7 +245,7 @@ func (s *Store) remove(ctx context.Context, members []Member, target Member) err
 			if err == nil || is(err, rpctypes.ErrMemberNotFound) {
 				return struct{}{}, nil
 			}
-			if is(err, rpctypes.ErrPermissionDenied) || !sleep(ctx, pollInterval) {
+			if is(err, rpctypes.ErrPermissionDenied) || !sleep.For(ctx, pollInterval) {
 				return struct{}{}, rpctypes.Error(err)
 			}
 		}

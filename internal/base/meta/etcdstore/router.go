@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -93,7 +95,7 @@ func (r *router) Invoke(ctx context.Context, method string, args, reply any, _ .
 		r.distrust(l)
 		hadNoEffect := reached.Addr == nil || is(err, rpctypes.ErrNoLeader) ||
 			method == pb.KV_Range_FullMethodName || method == pb.Cluster_MemberList_FullMethodName
-		if !hadNoEffect || !sleep(ctx, retryPause) {
+		if !hadNoEffect || !sleep.For(ctx, retryPause) {
 			return asUnavailable(err)
 		}
 	}

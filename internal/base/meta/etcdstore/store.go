@@ -16,6 +16,8 @@ import (
 	"strings"
 	"time"
 
+	"geminga/internal/base/sleep"
+
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -271,7 +273,7 @@ func callLeader[T any](ctx context.Context, s *Store, request func(context.Conte
 		defer abandon()
 		select {
 		case <-elected:
-			sleep(attempt, electionGrace)
+			sleep.For(attempt, electionGrace)
 		case <-attempt.Done():
 		}
 	}()
@@ -280,16 +282,6 @@ func callLeader[T any](ctx context.Context, s *Store, request func(context.Conte
 		err = translate(errors.New("etcd's leader changed"))
 	}
 	return result, err
-}
-
-// sleep reports whether the whole time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // translate calls every failure ambiguous unless it is known not to be.
