@@ -1,73 +1,34 @@
 package cli
 
 import (
-	"bytes"
-	"context"
 	"fmt"
 	"io"
 	"log/slog"
-	"strconv"
-	"strings"
-	"sync"
-	"time"
+	"os"
+
+	"google.golang.org/grpc/grpclog"
+
+	"geminga/internal/base/config"
+	"geminga/internal/base/logging"
 )
 
-// logHandler writes each record as one line for people:
-//
-//	2026-01-02 15:04:05.000 INFO  topic loaded topic=persistent://a/b/c
-//
-// slog's text handler renders the attributes, and quotes any value that could
-// pass for another attribute or another line.
-type logHandler struct {
-	attrs slog.Handler // Writes to line.buf.
-	line  *logLine
-}
-
-// logLine is shared by a handler and all that derive from it.
-type logLine struct {
-	mu  sync.Mutex
-	buf bytes.Buffer
-	out io.Writer
-}
-
-func newLogger(out io.Writer, level slog.Leveler) *slog.Logger {
-	line := &logLine{out: out}
-	attrs := slog.NewTextHandler(&line.buf, &slog.HandlerOptions{Level: level, ReplaceAttr: dropLevelAndMessage})
-	return slog.New(logHandler{attrs, line})
-}
-
-func dropLevelAndMessage(groups []string, a slog.Attr) slog.Attr {
-	if len(groups) == 0 && (a.Key == slog.LevelKey || a.Key == slog.MessageKey) {
-		return slog.Attr{}
+// startLogging returns the logger of a command that has settings. If that writes JSON, it
+// also takes what would otherwise reach standard error as plain text.
+func startLogging(stderr io.Writer, s config.Settings, level slog.Leveler) *slog.Logger {
+	logger := logging.New(stderr, s.Monitoring.LogFormat, level)
+	if s.Monitoring.LogFormat == logging.JSON {
+		slog.SetDefault(logger) // Package log follows.
+		grpcErrors := slog.NewLogLogger(logger.Handler(), slog.LevelError).Writer()
+		grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, grpcErrors))
 	}
-	return a
+	return logger
 }
 
-func (h logHandler) Enabled(ctx context.Context, level slog.Level) bool {
-	return h.attrs.Enabled(ctx, level)
-}
-
-func (h logHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return logHandler{h.attrs.WithAttrs(attrs), h.line}
-}
-
-func (h logHandler) WithGroup(name string) slog.Handler {
-	return logHandler{h.attrs.WithGroup(name), h.line}
-}
-
-func (h logHandler) Handle(ctx context.Context, r slog.Record) error {
-	message := r.Message
-	if strings.ContainsFunc(message, func(c rune) bool { return !strconv.IsPrint(c) }) {
-		message = strconv.Quote(message)
+// sayLastWords tells why the process ends with a failure.
+func sayLastWords(line string) {
+	if _, inJSON := slog.Default().Handler().(*slog.JSONHandler); inJSON {
+		slog.Error(line)
+		return
 	}
-	h.line.mu.Lock()
-	defer h.line.mu.Unlock()
-	h.line.buf.Reset()
-	fmt.Fprintf(&h.line.buf, "%s %-5s %s ", r.Time.Format("2006-01-02 15:04:05.000"), r.Level, message)
-	r.Time = time.Time{} // The text handler leaves out a zero time.
-	if err := h.attrs.Handle(ctx, r); err != nil {
-		return err
-	}
-	_, err := h.line.out.Write(append(bytes.TrimRight(h.line.buf.Bytes(), " \n"), '\n'))
-	return err
+	fmt.Fprintln(os.Stderr, "geminga:", line)
 }

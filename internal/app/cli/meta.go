@@ -136,7 +136,7 @@ func newRecoverCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			done, err := node.RecoverMetadata(cmd.Context(), dataDir, snapshot, settings, newLogger(cmd.ErrOrStderr(), settings.LogLevel))
+			done, err := node.RecoverMetadata(cmd.Context(), dataDir, snapshot, settings, startLogging(cmd.ErrOrStderr(), settings, settings.LogLevel))
 			if err != nil {
 				return err
 			}

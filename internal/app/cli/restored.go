@@ -28,7 +28,7 @@ func newRestoredCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := node.MarkRestored(cmd.Context(), settings, newLogger(cmd.ErrOrStderr(), settings.LogLevel)); err != nil {
+			if err := node.MarkRestored(cmd.Context(), settings, startLogging(cmd.ErrOrStderr(), settings, settings.LogLevel)); err != nil {
 				return err
 			}
 			return printLine(cmd, "The metadata is marked as restored. Start the nodes.")

@@ -7,7 +7,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"os/signal"
 	"strings"
@@ -35,7 +34,7 @@ func Main() int {
 			return status
 		case <-signals:
 			if ctx.Err() != nil {
-				fmt.Fprintln(os.Stderr, "geminga: exiting at once on a second signal")
+				sayLastWords("exiting at once on a second signal")
 				return exitFailed
 			}
 			cancel()
@@ -48,7 +47,7 @@ func execute(ctx context.Context) int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(os.Stderr, "geminga:", oneLine(err.Error()))
+	sayLastWords(oneLine(err.Error()))
 	return exitStatus(cmd, err)
 }
 

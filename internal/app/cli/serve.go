@@ -79,7 +79,7 @@ func (c *nodeCommand) run(cmd *cobra.Command) error {
 	signal.Ignore(syscall.SIGPIPE)
 	c.opts.LogLevel = new(slog.LevelVar)
 	c.opts.LogLevel.Set(settings.LogLevel)
-	c.opts.Settings, c.opts.Version, c.opts.Logger = settings, version(), newLogger(cmd.ErrOrStderr(), c.opts.LogLevel)
+	c.opts.Settings, c.opts.Version, c.opts.Logger = settings, version(), startLogging(cmd.ErrOrStderr(), settings, c.opts.LogLevel)
 	for _, warning := range warnings {
 		c.opts.Logger.Warn(warning)
 	}

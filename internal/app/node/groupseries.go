@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// maxLagSeries bounds the only series whose labels clients choose.
+	// maxLagSeries bounds the series of lag, whose labels clients choose.
 	maxLagSeries = 10_000
 	// lagTimeout keeps a broker that is away from costing a whole scrape.
 	lagTimeout = 2 * time.Second

@@ -3,28 +3,33 @@ package node
 import (
 	"maps"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
 )
 
 // maxScrapes bounds the scrapes under way, since each visits every loaded topic.
 const maxScrapes = 4
 
-// metrics is a node's Prometheus registry. Only the series of lag, of which there is a
-// bounded number, have labels that clients chose. A series has Pulsar's or BookKeeper's
+// metrics is a node's Prometheus registry. The series with labels that clients chose,
+// those of topics and of lag, are bounded in number. A series has Pulsar's or BookKeeper's
 // name where it means the same, and starts with geminga_ if not.
 type metrics struct {
 	registry *prometheus.Registry
+	cluster  string
 	labels   prometheus.Labels
+	// topics is nil on a node with no broker, and gives nil unless that is serving.
+	topics atomic.Pointer[func() *table]
 	// These share their buckets, so that what a confirmed add costs above its sync can be read off.
 	syncs, confirms prometheus.Histogram
 }
 
 func newMetrics(cluster, version string, roles Roles) *metrics {
-	m := &metrics{registry: prometheus.NewRegistry(), labels: prometheus.Labels{"cluster": cluster}}
+	m := &metrics{registry: prometheus.NewRegistry(), cluster: cluster, labels: prometheus.Labels{"cluster": cluster}}
 	m.syncs = m.latency(roles.Has(Bookie), "geminga_journal_sync_seconds", "Time to write and sync one batch of the journal.")
 	m.confirms = m.latency(roles.Has(Broker), "geminga_ledger_confirm_seconds", "Time from an add to its confirmation, for a sample of adds.")
 	build := prometheus.NewGauge(prometheus.GaugeOpts{
@@ -47,7 +52,18 @@ func (m *metrics) latency(exported bool, name, help string) prometheus.Histogram
 }
 
 func (m *metrics) handler() http.Handler {
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
+	return promhttp.HandlerFor(m, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
+}
+
+// Gather makes one scrape.
+func (m *metrics) Gather() ([]*dto.MetricFamily, error) {
+	families, err := m.registry.Gather()
+	if survey := m.topics.Load(); survey != nil {
+		if t := (*survey)(); t != nil {
+			families = t.mergeInto(families)
+		}
+	}
+	return families, err
 }
 
 func observer(h prometheus.Histogram) func(time.Duration) {
@@ -70,11 +86,13 @@ func gauge[T int | int64 | float64](name, help string, value T) sample {
 	return sample{name: name, help: help, kind: prometheus.GaugeValue, value: float64(value)}
 }
 
-func flag(name, help string, on bool) sample {
+func flag(name, help string, on bool) sample { return gauge(name, help, oneIf(on)) }
+
+func oneIf(on bool) float64 {
 	if on {
-		return gauge(name, help, 1)
+		return 1
 	}
-	return gauge(name, help, 0)
+	return 0
 }
 
 // watch adds series that are read from a snapshot at each scrape.

@@ -22,7 +22,6 @@ import (
 	"geminga/internal/storage/ledger"
 	"geminga/internal/storage/roster"
 	"geminga/internal/topics/catalog"
-	"geminga/internal/topics/topic"
 )
 
 // This file lists the series of each part.
@@ -36,6 +35,10 @@ func (m *metrics) watchBookie(b *bookie.Bookie) {
 		return []sample{
 			counter("bookie_WRITE_BYTES", "Bytes of entries written.", s.BytesAdded),
 			counter("bookie_READ_BYTES", "Bytes of entries read.", s.BytesRead),
+			flag("bookie_SERVER_STATUS", "1 while the bookie takes messages.", !s.DiskFull && !s.Failed),
+			succeeded("bookkeeper_server_ADD_ENTRY_count", "Entries written.", s.EntriesAdded),
+			succeeded("bookkeeper_server_READ_ENTRY_count", "Entries read.", s.EntriesRead),
+			succeeded("bookie_journal_JOURNAL_SYNC_count", "Syncs of the journals.", s.JournalSyncs),
 			counter("geminga_bookie_entries_written_total", "Entries written.", s.EntriesAdded),
 			counter("geminga_bookie_entries_read_total", "Entries read.", s.EntriesRead),
 			counter("geminga_bookie_refused_writes_total", "Writes that were refused.", s.AddsRefused),
@@ -140,7 +143,7 @@ func (m *metrics) watchBroker(serving func() *fronts) {
 		}
 		b, front, t := f.broker, f.pulsar, f.broker.Totals()
 		trashItems, trashBytes := b.Trash().Size()
-		return append(append(sumTopics(b.Loaded()), skippedEntries(f.kafka.SkippedEntries())...),
+		return append(append(usageSamples(b.LastUsage()), skippedEntries(f.kafka.SkippedEntries())...),
 			gauge("geminga_trash_items", "Items in the cluster's trash; 0 unless this broker leads.", trashItems),
 			gauge("geminga_trash_bytes", "Bytes of one copy of their messages; 0 unless this broker leads.", trashBytes),
 			gauge("pulsar_active_connections", "Open connections of the Pulsar protocol.", front.Connections()),
@@ -312,15 +315,22 @@ func adviceSamples(role Roles, a balance.Advice) []sample {
 	return samples
 }
 
-func sumTopics(loaded []*topic.Topic) []sample {
-	sum := topic.Summarize(loaded)
-	return []sample{
-		gauge("pulsar_broker_subscriptions_count", "Subscriptions of loaded topics.", sum.Subscriptions),
-		gauge("pulsar_broker_msg_backlog", "Unacknowledged entries of loaded topics.", sum.Backlog),
-		gauge("pulsar_broker_storage_size", "Bytes stored by loaded topics.", sum.StorageBytes),
-		gauge("pulsar_broker_rate_in", "Messages published per second.", sum.In.MessageRate),
-		gauge("pulsar_broker_rate_out", "Messages delivered per second.", sum.Out.MessageRate),
-		gauge("pulsar_broker_throughput_in", "Bytes published per second.", sum.In.ByteRate),
-		gauge("pulsar_broker_throughput_out", "Bytes delivered per second.", sum.Out.ByteRate),
+// usageSamples are in percent, as Pulsar's are.
+func usageSamples(u balance.Usage, reported bool) []sample {
+	if !reported {
+		return nil
 	}
+	return []sample{
+		gauge("pulsar_lb_cpu_usage", "The broker's use of its processors, in percent.", 100*u.CPU),
+		gauge("pulsar_lb_memory_usage", "The broker's use of its memory, in percent.", 100*u.Memory),
+		gauge("pulsar_lb_bandwidth_in_usage", "The broker's use of its network inwards, in percent.", 100*u.BandwidthIn),
+		gauge("pulsar_lb_bandwidth_out_usage", "The broker's use of its network outwards, in percent.", 100*u.BandwidthOut),
+	}
+}
+
+// succeeded is a counter of BookKeeper's, which has those of failures under the same name.
+func succeeded(name, help string, value int64) sample {
+	s := counter(name, help, value)
+	s.labels = prometheus.Labels{"success": "true"}
+	return s
 }

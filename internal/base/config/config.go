@@ -162,9 +162,10 @@ type Settings struct {
 	ScrubInterval   time.Duration
 	ScrubRate       int64 // Bytes a second.
 
-	LogLevel  slog.Level
-	Profiling bool
-	Console   bool
+	Monitoring Monitoring
+	LogLevel   slog.Level
+	Profiling  bool
+	Console    bool
 
 	IgnoredDynamic []string
 	DeletionFrozen bool

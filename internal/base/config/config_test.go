@@ -51,7 +51,7 @@ func TestNoTwoSettingsShareAField(t *testing.T) {
 	samples := []string{
 		"1", "2", "1048576", "true", "false", "partitioned", "error", "0.5", "etcd://a:1", "topic_count_equally_divide", "a:pulsar://b:1",
 		"forward", WhenCaughtUp, "token", "ES256", "TLSv1.3", "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "https://a", "Shared", "producer_exception",
-		"t/n", "S3",
+		"t/n", "S3", "json",
 	}
 	before, owner := leaves(Default(Standalone)), map[string]string{"Settings.Kafka.PortGiven": "the loader"}
 	for _, def := range settings() {

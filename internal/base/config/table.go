@@ -382,6 +382,8 @@ var table = []section{
 		help:  "The most that a scrub reads in a second.",
 	}}},
 
+	monitoringSection,
+
 	{"Diagnostics", []setting{{
 		name: "logLevel", fallback: "info", dynamic: true,
 		value: logLevel(func(s *Settings) *slog.Level { return &s.LogLevel }),

@@ -60,17 +60,32 @@ func TestASummaryAgreesWithStatsAndAllocatesNothingForEachTopic(t *testing.T) {
 			stats := r.onPartition(index).stats()
 			want.In.Add(stats.In)
 			want.Out.Add(stats.Out)
-			want.StorageBytes += stats.StorageBytes
+			want.Topics, want.Producers = want.Topics+1, want.Producers+int64(len(stats.Producers))
+			want.StorageBytes, want.BacklogBytes = want.StorageBytes+stats.StorageBytes, want.BacklogBytes+stats.BacklogBytes
 			for _, sub := range stats.Subscriptions {
 				want.Subscriptions, want.Backlog = want.Subscriptions+1, want.Backlog+sub.Backlog
+				want.Consumers += int64(len(sub.Consumers))
 			}
 		}
+		want.ReplicatedBytes = want.StorageBytes // There is one bookie.
+		var sum topic.Summary
+		summarize := func() topic.Summary {
+			sum = topic.Summary{}
+			topic.ReadAll(loaded, true, func(one *topic.Reading) { sum.Add(&one.Summary) })
+			return sum
+		}
 		// Only two topics have rates, so the order of adding them does not matter.
-		if got := topic.Summarize(loaded); got != want || got.Backlog != 5 {
+		if got := summarize(); got != want || got.Backlog != 5 {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
-		if allocs := testing.AllocsPerRun(10, func() { topic.Summarize(loaded) }); allocs >= partitions/2 {
+		if allocs := testing.AllocsPerRun(10, func() { summarize() }); allocs >= partitions/2 {
 			t.Errorf("%v allocations for %d topics", allocs, partitions)
+		}
+		for _, entries := range []int64{5, 0} {
+			time.Sleep(topic.WritePeriod)
+			if got := summarize().Writes; got.Entries != entries || got.Classes[0] != entries {
+				t.Errorf("a period later, got %+v, want %d quick writes", got, entries)
+			}
 		}
 	})
 }

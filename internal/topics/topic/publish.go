@@ -34,6 +34,7 @@ type Publication interface {
 type pendingPublish struct {
 	producer    *Producer
 	publication Publication
+	since       time.Time
 	stored      []entry.Entry
 	// outcomes is nil if every entry is stored. Otherwise it has an id for each
 	// of the publication's, which is zero for those that are.
@@ -80,7 +81,7 @@ func (p *Producer) publish(publication Publication) {
 		return
 	}
 	p.inFlight++
-	pending := pendingPublish{producer: p, publication: publication, stored: publication.Entries()}
+	pending := pendingPublish{producer: p, publication: publication, since: now, stored: publication.Entries()}
 	if p.marks != nil || t.screensEntries() {
 		pending.stored, pending.outcomes = t.screen(p, pending.stored)
 	}
@@ -132,7 +133,7 @@ func (t *Topic) screen(p *Producer, entries []entry.Entry) (stored []entry.Entry
 }
 
 // confirmPublishes reports the publications that have become durable.
-func (t *Topic) confirmPublishes() {
+func (t *Topic) confirmPublishes(now time.Time) {
 	if t.marks.On() {
 		t.marks.Confirm(t.stream.End())
 	}
@@ -149,6 +150,7 @@ func (t *Topic) confirmPublishes() {
 			t.ids = append(t.ids, t.stream.ID(pending.end-int64(len(pending.stored)-i)))
 			stored.add(e, e.Messages())
 		}
+		t.noteWrite(pending, now)
 		pending.publication.Done(pending.outcomesGiven(t.ids), nil)
 		pending.producer.in.merge(stored)
 		pending.producer.inFlight--

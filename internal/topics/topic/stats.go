@@ -168,9 +168,7 @@ func (s *subscription) stats(consumers []*Consumer, now time.Time) SubscriptionS
 	if log.Volatile() {
 		stats.Backlog, stats.Unacked, stats.AckedBeyond = 0, 0, 0
 	}
-	if (!s.typed || s.lastType.Shares()) && !s.topic.host.Policies.Delays.Ignored {
-		stats.Delayed = s.cursor.UnackedAmong(s.topic.delays.index.Pending())
-	}
+	stats.Delayed = s.delayed()
 	if stats.Backlog > 0 {
 		stats.Stalls = s.stalls(stats.Delayed)
 	}

@@ -104,7 +104,7 @@ func (t *Topic) CloseIfUnclaimed(ctx context.Context) error {
 // Consumers stay, since it takes them to empty a full disk.
 func (t *Topic) stepStream(now time.Time) {
 	refusal := t.stream.Step(now)
-	t.confirmPublishes()
+	t.confirmPublishes(now)
 	if refusal == nil {
 		return
 	}

@@ -89,6 +89,7 @@ type Topic struct {
 	producers map[string]*Producer
 	pending   []pendingPublish // In log order.
 	in        meter
+	writes    *writeMeter // Nil until the first.
 	sequences sequencing
 
 	subscriptions map[string]*subscription
@@ -243,7 +244,7 @@ func (t *Topic) stop(cause error) {
 	}
 	t.drain()
 	t.phase = stopped
-	t.confirmPublishes()
+	t.confirmPublishes(time.Now())
 	t.failPublishes(cause)
 	t.dropProducers(ErrClosed)
 	t.state.Abandon()
