@@ -51,7 +51,8 @@ export function markSection(current) {
 export function showAccount(caller, { signIn, signOut }) {
   patch(account,
     caller?.role && h("p", { class: "muted" }, "Signed in as ", h("strong", { class: "name" }, caller.role)),
-    storedAuthorization() ? button("Sign out", signOut) : caller?.authenticationEnabled && button("Sign in", signIn));
+    storedAuthorization() ? button("Sign out", signOut) : caller?.authentication && button("Sign in", signIn),
+    caller && h("p", { class: "muted name version" }, `${caller.cluster} · ${caller.version}`));
 }
 
 function themeChooser() {

@@ -5,7 +5,7 @@ import { content, frame, markSection, showAccount } from "./frame.js";
 import { credentialEvents, storeAuthorization, storedAuthorization } from "./lib/credentials.js";
 import { h } from "./lib/dom.js";
 import { href, resolve } from "./lib/router.js";
-import { identify } from "./lib/session.js";
+import { caller, identify } from "./lib/session.js";
 import { empty, failure, header } from "./lib/widgets.js";
 import { signInForm } from "./signin.js";
 import { routes as topicRoutes } from "./topics/routes.js";
@@ -54,9 +54,8 @@ function showSignIn(problem) {
 }
 
 async function enter() {
-  const caller = await identify();
-  if (caller === "unidentified") return; // The rejection has brought up the form.
-  showAccount(caller, { signIn: () => showSignIn(), signOut });
+  if (!(await identify())) return; // The rejection has brought up the form.
+  showAccount(caller(), { signIn: () => showSignIn(), signOut });
   showPage();
 }
 

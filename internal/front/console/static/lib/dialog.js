@@ -26,6 +26,7 @@ export function ask({ title, body, confirm, danger, act }) {
     h("div", { id: "dialog-body", class: "stack" }, typeof body === "string" ? h("p", { class: "name" }, body) : body),
     problem,
     h("footer", { class: "row" }, cancel, submit));
+  /** @type {HTMLDialogElement} */
   const dialog = h("dialog", { "aria-labelledby": "dialog-title", "aria-describedby": "dialog-body", oncancel }, form);
   let acting = Promise.resolve(false);
 

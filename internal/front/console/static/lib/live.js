@@ -8,7 +8,7 @@ import { failure, messageOf, notice } from "./widgets.js";
 /** After this many milliseconds without an answer, what is shown is marked as old. */
 const patience = 10_000;
 
-/** @typedef {HTMLElement & {refresh(): Promise<void>}} Region */
+/** @typedef {HTMLElement & {refresh(): Promise<void>, redraw(): void}} Region redraw shows the last answer anew */
 
 /**
  * One request is under way at a time, and none while the tab is hidden. The view is
@@ -28,6 +28,7 @@ export function live(page, load, view, { every = 5000 } = {}) {
   let timer = 0;
   let shownAt = 0;
   let due = false;
+  let draw = () => {};
 
   /** @param {string} why */
   function markOld(why) {
@@ -45,7 +46,8 @@ export function live(page, load, view, { every = 5000 } = {}) {
     try {
       const data = await load(signal);
       if (signal.aborted) return;
-      patch(content, view(data));
+      draw = () => patch(content, view(data));
+      draw();
       patch(warning);
       shownAt = Date.now();
     } catch (error) {
@@ -78,5 +80,5 @@ export function live(page, load, view, { every = 5000 } = {}) {
     clearTimeout(timer);
   });
   queueMicrotask(refresh); // By then the caller holds the region, which load and view may use.
-  return Object.assign(region, { refresh });
+  return Object.assign(region, { refresh, redraw: () => void (shownAt && draw()) });
 }
