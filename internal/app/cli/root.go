@@ -132,6 +132,7 @@ func sections() []section {
 			newUpgradeCommand(),
 		}},
 		{"Checks and recovery", []*cobra.Command{
+			newReadyCommand(),
 			newDoctorCommand(),
 			newAuditCommand(),
 			newTrashCommand(),
