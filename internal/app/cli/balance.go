@@ -19,7 +19,8 @@ func newBalanceCommand() *cobra.Command {
 		Short: "Show what the leader would move and split now, and why",
 		Long: "Show what the leader would move and split now, and why. It changes nothing.\n\n" +
 			"SHARE is a broker's load against an even share, and PLANNED the same after the moves.",
-		Args: cobra.NoArgs,
+		Example: "  geminga balance plan\n  geminga balance plan --json",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var plan balance.Plan
 			if err := client.call(cmd.Context(), http.MethodGet, "balance/plan", nil, &plan); err != nil {

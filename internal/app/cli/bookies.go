@@ -23,9 +23,10 @@ func newBookiesListCommand() *cobra.Command {
 	var client adminClient
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "list",
-		Short: "List the bookies, and say how far repair has come",
-		Args:  cobra.NoArgs,
+		Use:     "list",
+		Short:   "List the bookies, and say how far repair has come",
+		Example: "  geminga bookies list",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var listing struct {
 				Bookies []ops.Bookie  `json:"bookies"`
@@ -103,6 +104,7 @@ func newAcceptLossCommand() *cobra.Command {
 		Short: "Give up entries that have no copy left, so that their topics can go on",
 		Long: "Give up entries that have no copy left, so that their topics can go on.\n\n" +
 			"Without --yes it only shows the ledgers. With none named, it takes all that repair reports as lost.",
+		Example: "  geminga bookies accept-loss\n  geminga bookies accept-loss 1042 --yes",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ids, err := parseLedgerIDs(args)
 			if err != nil {

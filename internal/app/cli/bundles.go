@@ -80,9 +80,10 @@ func newBundlesListCommand() *cobra.Command {
 	var client adminClient
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "list [NAMESPACE]",
-		Short: "List the bundles of a namespace, public/default by default, with their owners and loads",
-		Args:  cobra.MaximumNArgs(1),
+		Use:     "list [NAMESPACE]",
+		Short:   "List the bundles of a namespace, public/default by default, with their owners and loads",
+		Example: "  geminga bundles list\n  geminga bundles list acme/orders --json",
+		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			namespace, err := name.ParseNamespace(append(args, defaultNamespace)[0])
 			if err != nil {
@@ -117,6 +118,8 @@ func newSplitCommand() *cobra.Command {
 		Short: "Cut a bundle into pieces that can have different owners",
 		Long: "Cut a bundle into pieces that can have different owners. No data moves, and without --unload no client notices.\n\n" +
 			"LARGEST is the bundle with the most topics, and HOT the one with the most traffic. The namespace is public/default by default.",
+		Example: `  geminga bundles split acme/orders HOT --unload
+  geminga bundles split 0x00000000_0x40000000`,
 		Args: cobra.MaximumNArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			target, err := parseTarget(args, "LARGEST", "HOT")
@@ -201,7 +204,9 @@ func newUnloadCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "unload [NAMESPACE] [RANGE]",
 		Short: "Hand a bundle to another broker, or spread all of a namespace's anew",
-		Args:  cobra.MaximumNArgs(2),
+		Example: `  geminga bundles unload acme/orders 0x00000000_0x40000000 --to broker-2
+  geminga bundles unload acme/orders`,
+		Args: cobra.MaximumNArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			target, err := parseTarget(args)
 			query := url.Values{}

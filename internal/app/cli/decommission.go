@@ -18,7 +18,8 @@ func newDecommissionCommand() *cobra.Command {
 		Short: "Move all that a bookie holds to the others, so that it can be stopped for good",
 		Long: "Move all that a bookie holds to the others, so that it can be stopped for good.\n\n" +
 			"The cluster does the work, and this command watches. It is safe to interrupt, and to run again.",
-		Args: needsOne("bookie"),
+		Example: "  geminga bookies decommission bookie-3\n  geminga bookies decommission bookie-3 --cancel",
+		Args:    needsOne("bookie"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			d := decommission{client: client, name: printable(args[0]), path: "bookies/" + url.PathEscape(args[0]) + "/decommission"}
 			if cancel {

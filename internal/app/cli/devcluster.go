@@ -22,6 +22,8 @@ func newDevClusterCommand() *cobra.Command {
 		Short: "Run a cluster of real processes on this machine, to try things on",
 		Long: "Run a cluster of real processes on this machine's loopback: brokers, bookies and one member of etcd.\n" +
 			"Kill any of them and watch the rest go on. Ctrl-C stops them all, and the next run finds their messages.",
+		Example: `  geminga dev-cluster
+  geminga dev-cluster --brokers 2 --bookies 4 --data-dir /tmp/cluster`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if opts.Binary, err = os.Executable(); err != nil {

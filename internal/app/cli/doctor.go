@@ -33,8 +33,9 @@ func newDoctorCommand() *cobra.Command {
 		Short: "Check that nothing in a running cluster is lost or damaged",
 		Long: "Check that nothing in a running cluster is lost or damaged. It loads no topic, and changes nothing without --repair.\n\n" +
 			"It exits with 1 if it finds damage or cannot check something. Warnings alone leave the status 0.",
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+		Example: "  geminga doctor\n  geminga doctor --repair",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
 	f.client.addBrokerFlag(cmd)
 	cmd.Flags().BoolVar(&f.asJSON, "json", false, "print the report as JSON")

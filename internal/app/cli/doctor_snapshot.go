@@ -26,7 +26,8 @@ func newDoctorSnapshotCommand() *cobra.Command {
 		Short: "Save a list of all that the cluster holds, to compare with later",
 		Long: "Save a list of all that the cluster holds, for `geminga doctor compare`. It is no backup; see `geminga meta snapshot`.\n\n" +
 			"FILE is replaced only by a whole list. - is standard output.",
-		Args: needsOne("file"),
+		Example: "  geminga doctor snapshot before.jsonl",
+		Args:    needsOne("file"),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			tally := inventoryTally{}
 			write := func(w io.Writer) error { return writeInventory(cmd, &client, w, tally) }
@@ -76,7 +77,8 @@ func newDoctorCompareCommand() *cobra.Command {
 		Short: "Report whatever has vanished since a snapshot",
 		Long: "Report whatever has vanished since `geminga doctor snapshot FILE`. - is standard input.\n\n" +
 			"It exits with 1 unless all of that is in the trash, or explained by the audit trail.",
-		Args: needsOne("file"),
+		Example: "  geminga doctor compare before.jsonl",
+		Args:    needsOne("file"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			before, err := readInventory(cmd, args[0])
 			if err != nil {

@@ -27,9 +27,10 @@ func newMembersCommand() *cobra.Command {
 	var client adminClient
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "members",
-		Short: "List the members of the metadata store",
-		Args:  cobra.NoArgs,
+		Use:     "members",
+		Short:   "List the members of the metadata store",
+		Example: "  geminga meta members",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var members []etcdstore.Member
 			if err := client.call(cmd.Context(), http.MethodGet, "meta/members", nil, &members); err != nil {
@@ -70,7 +71,8 @@ func newRemoveMemberCommand() *cobra.Command {
 		Short: "Remove a member of the metadata store, by its name or id",
 		Long: "Remove a member of the metadata store, by its name or id. If its node is running, it stops.\n\n" +
 			"It is refused if too few working members would remain. Give --admin-url of a node that stays.",
-		Args: needsOne("member"),
+		Example: "  geminga meta remove node-c",
+		Args:    needsOne("member"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := client.call(cmd.Context(), http.MethodDelete, "meta/members/"+url.PathEscape(args[0]), nil, nil); err != nil {
 				return err
@@ -85,10 +87,11 @@ func newRemoveMemberCommand() *cobra.Command {
 func newSnapshotCommand() *cobra.Command {
 	var client adminClient
 	cmd := &cobra.Command{
-		Use:   "snapshot FILE",
-		Short: "Save a snapshot of the metadata store",
-		Long:  "Save a snapshot of the metadata store. FILE is replaced only by one that is whole, verified and synced.",
-		Args:  needsOne("file"),
+		Use:     "snapshot FILE",
+		Short:   "Save a snapshot of the metadata store",
+		Long:    "Save a snapshot of the metadata store. FILE is replaced only by one that is whole, verified and synced.",
+		Example: "  geminga meta snapshot metadata.db",
+		Args:    needsOne("file"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			info, err := saveSnapshot(cmd.Context(), client, args[0])
 			if err != nil {
@@ -129,6 +132,8 @@ func newRecoverCommand() *cobra.Command {
 		Short: "Make a stopped node the one member of the metadata store, after its quorum is lost for good",
 		Long: "Make a stopped node the one member of the metadata store, after its quorum is lost for good.\n\n" +
 			"It starts from the node's own metadata, or from a snapshot, and deletes nothing.",
+		Example: `  geminga meta recover --data-dir /srv/geminga
+  geminga meta recover --data-dir /srv/geminga --snapshot metadata.db`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			sources.Environment = os.Environ()

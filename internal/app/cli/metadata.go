@@ -22,9 +22,9 @@ const watchRetryDelay = time.Second
 
 func newMetadataCommand() *cobra.Command {
 	return newGroupCommand("metadata", "Show the records of the metadata store, decoded",
-		newRecordCommand("ls [PREFIX]", "List the records whose keys start with a prefix, as of one moment", cobra.MaximumNArgs(1), (*recordViewer).list),
-		newRecordCommand("get KEY", "Show one record", needsOne("key"), (*recordViewer).get),
-		newRecordCommand("watch [PREFIX]", "Show changes to the records as they happen, until interrupted", cobra.MaximumNArgs(1), (*recordViewer).watch))
+		newRecordCommand("ls [PREFIX]", "ls partitions/", "List the records whose keys start with a prefix, as of one moment", cobra.MaximumNArgs(1), (*recordViewer).list),
+		newRecordCommand("get KEY", "get setup/settings", "Show one record", needsOne("key"), (*recordViewer).get),
+		newRecordCommand("watch [PREFIX]", "watch catalog/ --json", "Show changes to the records as they happen, until interrupted", cobra.MaximumNArgs(1), (*recordViewer).watch))
 }
 
 type recordViewer struct {
@@ -33,11 +33,12 @@ type recordViewer struct {
 	asJSON bool
 }
 
-func newRecordCommand(use, short string, args cobra.PositionalArgs, run func(v *recordViewer, key string) error) *cobra.Command {
+func newRecordCommand(use, example, short string, args cobra.PositionalArgs, run func(v *recordViewer, key string) error) *cobra.Command {
 	v := &recordViewer{}
 	v.cmd = &cobra.Command{
 		Use: use, Short: short, Args: args,
-		RunE: func(_ *cobra.Command, args []string) error { return run(v, strings.Join(args, "")) },
+		Example: "  geminga metadata " + example,
+		RunE:    func(_ *cobra.Command, args []string) error { return run(v, strings.Join(args, "")) },
 	}
 	v.client.addFlag(v.cmd)
 	v.cmd.Flags().BoolVar(&v.asJSON, "json", false, "print a line of JSON for each record")

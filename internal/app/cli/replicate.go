@@ -17,7 +17,8 @@ func newReplicateCommand() *cobra.Command {
 		Short: "Give old ledgers as many copies as new ones get",
 		Long: "Give each ledger as many copies as its topic's persistence policy asks for, or with none, the default quorums.\n" +
 			"No ledger loses a copy.\n\nThe cluster does the work, and this command watches. It is safe to interrupt, and to run again.",
-		Args: cobra.NoArgs,
+		Example: "  geminga bookies replicate",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			const path = "repair/replicate"
 			if cancel {

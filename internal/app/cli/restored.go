@@ -18,7 +18,8 @@ func newRestoredCommand() *cobra.Command {
 		Long: "Prepare an external etcd that was restored from a snapshot, before any node uses it.\n\n" +
 			"Nodes then issue no ledger id twice, and keep the ledgers that the snapshot does not know. " +
 			"It takes a node's settings for TLS and credentials, and is safe to repeat.",
-		Args: cobra.NoArgs,
+		Example: "  geminga meta restored --metadata-url etcd://10.0.0.1:2379",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			sources.Environment = os.Environ()
 			if cmd.Flags().Changed("metadata-url") {

@@ -41,6 +41,8 @@ func newServerCommand() *cobra.Command {
 		Short: "Run a node of a cluster",
 		Long: "Run a node of a cluster, with any of three roles: meta (a member of etcd), bookie (storage) and broker.\n" +
 			"Nodes may start in any order.\n\nSettings have Pulsar's names; `geminga help settings` lists them.",
+		Example: `  geminga server --roles meta,bookie,broker --name a --data-dir /srv/a
+  geminga server --roles broker --metadata-url etcd://10.0.0.1:2379 --bind 10.0.0.4`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if cluster.Roles, err = node.ParseRoles(roles); err != nil {

@@ -16,6 +16,8 @@ func newStandaloneCommand() *cobra.Command {
 		Short: "Run a broker, a bookie and the metadata store in one process",
 		Long: "Run a broker, a bookie and the metadata store in one process.\n\n" +
 			"Settings have Pulsar's names; `geminga help settings` lists them.",
+		Example: `  geminga standalone
+  geminga standalone --data-dir /srv/geminga --set maxMessageSize=1048576`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd) },
 	}

@@ -83,9 +83,10 @@ func newCreateTokenCommand() *cobra.Command {
 	var subject, expiry, algorithm, audience string
 	keys := keyFlags{halfFlag: "private-key", readHalf: auth.ReadPrivateKey}
 	cmd := &cobra.Command{
-		Use:   "create",
-		Short: "Print a new token for a role",
-		Args:  noSecretArgs,
+		Use:     "create",
+		Short:   "Print a new token for a role",
+		Example: "  geminga tokens create --secret-key secret.key --subject admin --expiry-time 30d > admin.token",
+		Args:    noSecretArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if subject == "" {
 				return errors.New("name the token's role with --subject")
@@ -182,9 +183,10 @@ func (s *tokenSource) read(cmd *cobra.Command, args []string) (string, error) {
 func newShowTokenCommand() *cobra.Command {
 	var source tokenSource
 	cmd := &cobra.Command{
-		Use:   "show [TOKEN]",
-		Short: "Print a token's header and claims, without checking it",
-		Args:  cobra.MaximumNArgs(1),
+		Use:     "show [TOKEN]",
+		Short:   "Print a token's header and claims, without checking it",
+		Example: "  geminga tokens show --token-file admin.token",
+		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			token, err := source.read(cmd, args)
 			if err != nil {
@@ -219,9 +221,10 @@ func newValidateTokenCommand() *cobra.Command {
 	var source tokenSource
 	keys := keyFlags{halfFlag: "public-key", readHalf: auth.ReadPublicKey}
 	cmd := &cobra.Command{
-		Use:   "validate [TOKEN]",
-		Short: "Check a token's signature and times, and print its claims",
-		Args:  cobra.MaximumNArgs(1),
+		Use:     "validate [TOKEN]",
+		Short:   "Check a token's signature and times, and print its claims",
+		Example: "  geminga tokens validate --token-file admin.token --secret-key secret.key",
+		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			key, err := keys.read()
 			if err != nil {

@@ -23,9 +23,10 @@ func newCreateSecretKeyCommand() *cobra.Command {
 		asBase64          bool
 	)
 	cmd := &cobra.Command{
-		Use:   "create-secret-key",
-		Short: "Make a key that both signs and verifies tokens",
-		Args:  noSecretArgs,
+		Use:     "create-secret-key",
+		Short:   "Make a key that both signs and verifies tokens",
+		Example: "  geminga tokens create-secret-key --output secret.key",
+		Args:    noSecretArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			size, ok := map[string]int{"HS256": 32, "HS384": 48, "HS512": 64}[strings.ToUpper(algorithm)]
 			if !ok {
@@ -59,9 +60,10 @@ func newCreateSecretKeyCommand() *cobra.Command {
 func newCreateKeyPairCommand() *cobra.Command {
 	var algorithm, privatePath, publicPath string
 	cmd := &cobra.Command{
-		Use:   "create-key-pair",
-		Short: "Make a private key that signs tokens, and a public key that verifies them",
-		Args:  noSecretArgs,
+		Use:     "create-key-pair",
+		Short:   "Make a private key that signs tokens, and a public key that verifies them",
+		Example: "  geminga tokens create-key-pair --output-private-key private.key --output-public-key public.key",
+		Args:    noSecretArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if privatePath == "" || publicPath == "" || privatePath == publicPath {
 				return errors.New("name two new files with --output-private-key and --output-public-key")

@@ -21,6 +21,7 @@ func newLevelCommand(use, short, method, path string) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use: use, Short: short, Args: cobra.NoArgs,
+		Example: "  geminga upgrade " + use,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var status formats.Status
 			if err := client.call(cmd.Context(), method, path, nil, &status); err != nil {
