@@ -30,17 +30,23 @@ const (
 type adminClient struct {
 	url         string
 	credentials credentialFlags
+	// heard, if set, is given the headers of each success.
+	heard func(http.Header)
 }
 
-func (c *adminClient) addFlag(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&c.url, "admin-url", defaultAdminURL, "`URL` of the HTTP port of any node")
-	c.credentials.add(cmd)
-}
+func (c *adminClient) addFlag(cmd *cobra.Command) { c.addFlagsFor(cmd, "node") }
 
 // addBrokerFlag is addFlag for a command that only a broker answers.
-func (c *adminClient) addBrokerFlag(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&c.url, "admin-url", defaultAdminURL, "`URL` of the HTTP port of any broker")
+func (c *adminClient) addBrokerFlag(cmd *cobra.Command) { c.addFlagsFor(cmd, "broker") }
+
+func (c *adminClient) addFlagsFor(cmd *cobra.Command, role string) {
+	cmd.Flags().StringVar(&c.url, "admin-url", defaultAdminURL, "`URL` of the HTTP port of any "+role)
 	c.credentials.add(cmd)
+	obeyContext(cmd, "admin-url", &c.url, &c.credentials)
+}
+
+func isAdminURL(u *url.URL) bool {
+	return (u.Scheme == "http" || u.Scheme == "https") && u.Host != "" && u.RawQuery == ""
 }
 
 // passingError is a failure that asking again may cure.
@@ -84,7 +90,7 @@ func (c *adminClient) call(ctx context.Context, method, path string, body, resul
 // open returns the body of a successful response.
 func (c *adminClient) open(ctx context.Context, method, path string, body any) (io.ReadCloser, error) {
 	base, err := url.Parse(c.url)
-	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "" || base.RawQuery != "" {
+	if err != nil || !isAdminURL(base) {
 		return nil, usageErrorf("--admin-url %.200q is not of the form http://HOST:PORT", c.shownURL())
 	}
 	var payload []byte
@@ -113,6 +119,9 @@ func (c *adminClient) open(ctx context.Context, method, path string, body any) (
 		return nil, passingError{withExit(exitUnreachable, err)}
 	} else if err != nil {
 		return nil, err
+	}
+	if response.StatusCode/100 == 2 && c.heard != nil {
+		c.heard(response.Header)
 	}
 	if response.StatusCode/100 == 2 && response.ContentLength != 0 {
 		return response.Body, nil
@@ -155,6 +164,12 @@ func (c *adminClient) send(request *http.Request) (*http.Response, error) {
 // is another host. The library would drop them.
 func followBroker(next *http.Request, earlier []*http.Request) error {
 	first := earlier[0]
+	if next.URL.Query().Get("authoritative") == "true" && isTopicRoute(first.URL.Path) {
+		// With that flag the first broker fetches the answer. The owner may be out of reach, as behind a tunnel.
+		again := *first.URL
+		again.RawQuery = next.URL.RawQuery
+		next.URL = &again
+	}
 	switch {
 	case len(earlier) > maxRedirects:
 		return errors.New("the brokers keep redirecting to each other")
@@ -166,6 +181,10 @@ func followBroker(next *http.Request, earlier []*http.Request) error {
 		next.Header["Authorization"] = proof
 	}
 	return nil
+}
+
+func isTopicRoute(path string) bool {
+	return strings.Contains(path, "/admin/v2/persistent/") || strings.Contains(path, "/admin/v2/non-persistent/")
 }
 
 func explainRefusal(base *url.URL, response *http.Response) error {

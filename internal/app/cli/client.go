@@ -25,6 +25,7 @@ type service struct {
 func (s *service) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&s.url, "url", pulsarclient.DefaultURL, "the server's service URL: pulsar://, pulsar+ssl://, http:// or https://")
 	s.credentials.add(cmd)
+	obeyContext(cmd, "url", &s.url, &s.credentials)
 }
 
 func (s *service) connect(ctx context.Context, topic string) (pulsar.Client, error) {

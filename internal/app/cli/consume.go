@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
@@ -24,9 +25,9 @@ type consumeOptions struct {
 	service
 	subscription, subscriptionType, from string
 
-	count   int64
-	timeout time.Duration
-	asJSON  bool
+	count       int64
+	timeout     time.Duration
+	asJSON, raw bool
 }
 
 func newConsumeCommand() *cobra.Command {
@@ -47,7 +48,8 @@ client, it skips a message sent unbatched with neither payload nor properties.`,
 		Example: `  geminga consume greetings
   geminga consume orders --subscription billing --type shared
   geminga consume orders --count 10 --timeout 5s --json
-  geminga consume logs --from latest`,
+  geminga consume logs --from latest | grep -m 1 ERROR
+  geminga consume photos --count 1 --raw > cat.jpg`,
 		Args: cobra.MatchAll(needsTopic, cobra.ExactArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
 	}
@@ -59,6 +61,8 @@ client, it skips a message sent unbatched with neither payload nor properties.`,
 	f.Int64VarP(&o.count, "count", "n", 0, "stop after this many messages (default: no limit)")
 	f.DurationVar(&o.timeout, "timeout", 0, "stop after this long with no message; an error if --count was not reached")
 	f.BoolVar(&o.asJSON, "json", false, "print each message as a line of JSON, with its id, key and properties")
+	f.BoolVar(&o.raw, "raw", false, "print payloads with no line break after them")
+	cmd.MarkFlagsMutuallyExclusive("json", "raw")
 	return cmd
 }
 
@@ -67,8 +71,9 @@ func (o *consumeOptions) run(cmd *cobra.Command, topic string) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(cmd.Context())
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(cmd.Context())
+	defer cancel(nil)
+	cmd.SetContext(ctx)
 	options.BackOffPolicyFunc = o.watchForOutages(ctx, cmd)
 	client, err := o.connect(ctx, topic)
 	if err != nil {
@@ -77,12 +82,13 @@ func (o *consumeOptions) run(cmd *cobra.Command, topic string) error {
 	defer pulsarclient.Close(client)
 	consumer, err := pulsarclient.Await(ctx, func() (pulsar.Consumer, error) { return client.Subscribe(options) })
 	if err != nil {
-		// The client passes the server's error code on only as text.
-		if strings.Contains(err.Error(), "ConsumerBusy") {
+		if pulsarclient.IsBusy(err) {
 			err = fmt.Errorf("%w; stop its other consumer, or give them all --type shared", err)
 		}
 		return fmt.Errorf("subscribe to %q: %w", topic, err)
 	}
+	surviveClosedPipe()
+	onClosedPipe(cmd.OutOrStdout(), func() { cancel(syscall.EPIPE) })
 	return o.receive(cmd, consumer, options)
 }
 
@@ -116,7 +122,7 @@ func (o *consumeOptions) consumerOptions(topic string) (options pulsar.ConsumerO
 
 func (o *consumeOptions) receive(cmd *cobra.Command, consumer pulsar.Consumer, options pulsar.ConsumerOptions) error {
 	ctx := cmd.Context()
-	out := messagePrinter{w: cmd.OutOrStdout(), asJSON: o.asJSON, terminal: streamIsTerminal(cmd.OutOrStdout())}
+	out := messagePrinter{w: cmd.OutOrStdout(), asJSON: o.asJSON, raw: o.raw, terminal: streamIsTerminal(cmd.OutOrStdout())}
 	for received := int64(0); o.count == 0 || received < o.count; received++ {
 		var m pulsar.Message
 		var err error
@@ -126,6 +132,8 @@ func (o *consumeOptions) receive(cmd *cobra.Command, consumer pulsar.Consumer, o
 			m, err = receiveWithin(ctx, consumer, o.timeout)
 		}
 		switch {
+		case errors.Is(context.Cause(ctx), syscall.EPIPE):
+			return o.readerLeft(received)
 		case ctx.Err() != nil:
 			return nil
 		case errors.Is(err, context.DeadlineExceeded):
@@ -134,7 +142,9 @@ func (o *consumeOptions) receive(cmd *cobra.Command, consumer pulsar.Consumer, o
 			return fmt.Errorf("receive from %q: %w", options.Topic, err)
 		}
 		// Printing comes first: a message that was not shown must come again.
-		if err := out.print(m); err != nil {
+		if err := out.print(m); errors.Is(err, syscall.EPIPE) {
+			return o.readerLeft(received)
+		} else if err != nil {
 			return fmt.Errorf("print a message: %w", err)
 		}
 		if err := consumer.Ack(m); err != nil {
@@ -169,6 +179,15 @@ func receiveWithin(ctx context.Context, consumer pulsar.Consumer, timeout time.D
 		defer cancel()
 	}
 	return consumer.Receive(ctx)
+}
+
+// readerLeft is a failure only if messages may be gone unseen: a pipe does not
+// tell how much of it was read.
+func (o *consumeOptions) readerLeft(printed int64) error {
+	if o.subscription == "" {
+		return nil
+	}
+	return fmt.Errorf("the pipe was closed after %s, printed and acknowledged but perhaps not read; to take only some, use --count", countMessages(printed))
 }
 
 func (o *consumeOptions) timedOut(received int64) error {

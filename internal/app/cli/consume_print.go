@@ -10,16 +10,19 @@ import (
 	"unicode/utf8"
 
 	"github.com/apache/pulsar-client-go/pulsar"
+
+	"geminga/internal/app/pulsarclient"
 )
 
 // A messagePrinter writes each message with one unbuffered write, so that a
 // message is out of the process before it is acknowledged.
 type messagePrinter struct {
-	w                io.Writer
-	asJSON, terminal bool
+	w                     io.Writer
+	asJSON, raw, terminal bool
 }
 
-// jsonMessage has Payload if the bytes are UTF-8, and otherwise PayloadBase64.
+// jsonMessage has Payload if the bytes are UTF-8, and otherwise PayloadBase64;
+// likewise its ordering key.
 type jsonMessage struct {
 	Topic           string            `json:"topic"`
 	ID              string            `json:"id"`
@@ -29,6 +32,11 @@ type jsonMessage struct {
 	RedeliveryCount uint32            `json:"redeliveryCount"`
 	Payload         *string           `json:"payload,omitempty"`
 	PayloadBase64   []byte            `json:"payloadBase64,omitempty"`
+
+	NullValue         bool      `json:"nullValue,omitempty"`
+	OrderingKey       string    `json:"orderingKey,omitempty"`
+	OrderingKeyBase64 []byte    `json:"orderingKeyBase64,omitempty"`
+	EventTime         time.Time `json:"eventTime,omitzero"`
 }
 
 func (p messagePrinter) print(m pulsar.Message) error {
@@ -42,15 +50,24 @@ func (p messagePrinter) print(m pulsar.Message) error {
 	if p.terminal {
 		line = escapeControls(line)
 	}
-	// The payload may be part of a batch's buffer, which append must not touch.
-	_, err := p.w.Write(append(line[:len(line):len(line)], '\n'))
+	if !p.raw {
+		// The payload may be part of a batch's buffer, which append must not touch.
+		line = append(line[:len(line):len(line)], '\n')
+	}
+	_, err := p.w.Write(line)
 	return err
 }
 
 func encodeMessage(m pulsar.Message) ([]byte, error) {
 	j := jsonMessage{
 		Topic: m.Topic(), ID: m.ID().String(), Key: m.Key(), Properties: m.Properties(),
-		PublishTime: m.PublishTime().UTC(), RedeliveryCount: m.RedeliveryCount(),
+		PublishTime: m.PublishTime().UTC(), RedeliveryCount: m.RedeliveryCount(), NullValue: m.IsNullValue(),
+		EventTime: pulsarclient.EventTime(m),
+	}
+	if utf8.ValidString(m.OrderingKey()) {
+		j.OrderingKey = m.OrderingKey()
+	} else {
+		j.OrderingKeyBase64 = []byte(m.OrderingKey())
 	}
 	if utf8.Valid(m.Payload()) {
 		j.Payload = new(string(m.Payload()))

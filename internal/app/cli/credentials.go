@@ -23,6 +23,9 @@ var tokenPattern = regexp.MustCompile(`^[-._~+/A-Za-z0-9]+=*$`)
 type credentialFlags struct {
 	token, tokenFile, user string
 	ca, cert, key          string
+
+	// saved is set only if the server is the context's own.
+	saved savedContext
 }
 
 // add gives the flags no default from the environment, which --help would print.
@@ -37,10 +40,15 @@ func (f *credentialFlags) add(cmd *cobra.Command) {
 }
 
 // load reads the credentials for a server. The environment counts only where no
-// flag says who is calling, so that it cannot act in a flag's stead.
+// flag says who is calling, so that it cannot act in a flag's stead, and the
+// context likewise only where neither does.
 func (f credentialFlags) load(url string) (c pulsarclient.Credentials, err error) {
 	if f.token+f.tokenFile+f.user+f.cert == "" {
 		f.token, f.tokenFile, f.user = os.Getenv("GEMINGA_TOKEN"), os.Getenv("GEMINGA_TOKEN_FILE"), os.Getenv("GEMINGA_USER")
+		certified := pulsarclient.UsesTLS(url) && os.Getenv("GEMINGA_TLS_CERT") != ""
+		if f.token+f.tokenFile+f.user == "" && !certified {
+			f.token, f.tokenFile, f.user = f.saved.Token, f.saved.TokenFile, f.saved.User
+		}
 	}
 	switch {
 	case f.token != "" && f.tokenFile+f.user != "", f.tokenFile != "" && f.user != "":
@@ -70,7 +78,7 @@ func (f credentialFlags) load(url string) (c pulsarclient.Credentials, err error
 
 func (f credentialFlags) loadTLS() (settings *tls.Config, err error) {
 	settings = &tls.Config{}
-	if ca := cmp.Or(f.ca, os.Getenv("GEMINGA_TLS_CA")); ca != "" {
+	if ca := cmp.Or(f.ca, os.Getenv("GEMINGA_TLS_CA"), f.saved.CA); ca != "" {
 		if settings.RootCAs, err = auth.ReadAuthorities(ca); err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
 		}
@@ -79,22 +87,33 @@ func (f credentialFlags) loadTLS() (settings *tls.Config, err error) {
 		f.cert, f.key = os.Getenv("GEMINGA_TLS_CERT"), os.Getenv("GEMINGA_TLS_KEY")
 	}
 	if f.cert+f.key == "" {
+		f.cert, f.key = f.saved.Cert, f.saved.Key
+	}
+	if f.cert+f.key == "" {
 		return settings, nil
 	}
-	var texts [2][]byte
-	for i, file := range [][2]string{{"--tls-cert", f.cert}, {"--tls-key", cmp.Or(f.key, f.cert)}} {
-		data, err := config.ReadFile(file[1])
-		if err != nil {
-			return nil, fmt.Errorf("cannot read the file of %s: %w", file[0], err)
-		}
-		texts[i] = []byte(strings.Join(config.Lines(data), "\n"))
-	}
-	pair, err := tls.X509KeyPair(texts[0], texts[1])
+	pair, err := readKeyPair(f.cert, f.key)
 	if err != nil {
-		return nil, fmt.Errorf("--tls-cert and --tls-key are not a certificate and its key: %w", err)
+		return nil, err
 	}
 	settings.Certificates = []tls.Certificate{pair}
 	return settings, nil
+}
+
+// readKeyPair looks for the key in the certificate's file, if it has none of its own.
+func readKeyPair(cert, key string) (pair tls.Certificate, err error) {
+	var texts [2][]byte
+	for i, file := range [][2]string{{"--tls-cert", cert}, {"--tls-key", cmp.Or(key, cert)}} {
+		data, err := config.ReadFile(file[1])
+		if err != nil {
+			return pair, fmt.Errorf("cannot read the file of %s: %w", file[0], err)
+		}
+		texts[i] = []byte(strings.Join(config.Lines(data), "\n"))
+	}
+	if pair, err = tls.X509KeyPair(texts[0], texts[1]); err != nil {
+		return pair, fmt.Errorf("--tls-cert and --tls-key are not a certificate and its key: %w", err)
+	}
+	return pair, nil
 }
 
 // readTokenFile does not name the file, since a slip may have put the token in its place.

@@ -19,6 +19,7 @@ const (
 	exitRefused     = 5
 	exitUnreachable = 6
 	exitUnhealthy   = 7
+	exitDegraded    = 8
 )
 
 // plainFailures are the commands that were released with status 1 for every

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"strings"
 
@@ -88,4 +90,21 @@ func eachCommand(cmd *cobra.Command, visit func(*cobra.Command)) {
 		eachCommand(child, visit)
 	}
 	visit(cmd)
+}
+
+// executeTree also refuses "GROUP MISSPELT --help", which cobra answers with the
+// group's help and success. Scripts ask that way whether a command exists.
+func executeTree(ctx context.Context, root *cobra.Command) (*cobra.Command, error) {
+	var unknown error
+	help := root.HelpFunc()
+	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
+		if cmd.HasSubCommands() {
+			unknown = noSubcommand(cmd, cmd.Flags().Args())
+		}
+		if unknown == nil {
+			help(cmd, args)
+		}
+	})
+	cmd, err := root.ExecuteContextC(ctx)
+	return cmd, cmp.Or(err, withExit(exitUsage, unknown))
 }

@@ -1,12 +1,9 @@
 package cli
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"strings"
 	"time"
 
@@ -16,13 +13,9 @@ import (
 	"geminga/internal/app/pulsarclient"
 )
 
-// maxLineBytes bounds the memory spent on input with no line breaks. The
-// server's own limit on a message, 5 MiB by default, usually comes first.
-const maxLineBytes = 64 << 20
-
 type produceOptions struct {
 	service
-	key        string
+	key, input string
 	properties []string
 	timeout    time.Duration
 	asJSON     bool
@@ -34,10 +27,16 @@ func newProduceCommand() *cobra.Command {
 		Use:   "produce TOPIC [MESSAGE...]",
 		Short: "Send messages to a topic",
 		Long: `Send each argument as a message, or with no arguments each line of standard input.
-It succeeds only when the server has confirmed them all. Any Pulsar server will do.`,
+It succeeds only when the server has confirmed them all. Any Pulsar server will do.
+
+A line ends with LF or CRLF, which is not sent. With --input raw, all of standard input
+is one message, byte for byte. With --input json, it is what consume --json prints, and
+each message keeps its key, ordering key, properties and event time.`,
 		Example: `  geminga produce greetings hello world
   geminga produce orders --key customer-7 --property source=web '{"total": 12}'
-  geminga produce persistent://public/default/logs < app.log`,
+  geminga produce persistent://public/default/logs < app.log
+  geminga produce photos --input raw < cat.jpg
+  geminga consume orders --json --timeout 2s | geminga produce orders-copy --input json`,
 		Args: needsTopic,
 		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0], args[1:]) },
 	}
@@ -45,6 +44,7 @@ It succeeds only when the server has confirmed them all. Any Pulsar server will 
 	f := cmd.Flags()
 	f.StringVarP(&o.key, "key", "k", "", "key of every message")
 	f.StringArrayVarP(&o.properties, "property", "p", nil, "`NAME=VALUE` property of every message; may be repeated")
+	f.StringVar(&o.input, "input", "lines", "what standard input holds: lines, json or raw")
 	f.DurationVar(&o.timeout, "timeout", 30*time.Second, "longest wait for the server to confirm a message")
 	f.BoolVar(&o.asJSON, "json", false, "print each message's id as a line of JSON once it is confirmed")
 	return cmd
@@ -58,6 +58,14 @@ func (o *produceOptions) run(cmd *cobra.Command, topic string, messages []string
 	if o.timeout <= 0 {
 		return errors.New("--timeout must be above zero")
 	}
+	format, ok := inputFormats[o.input]
+	if !ok {
+		return fmt.Errorf("--input is %q; choose lines, json or raw", o.input)
+	}
+	if len(messages) > 0 && cmd.Flags().Changed("input") {
+		return errors.New("--input is for standard input; give it or messages as arguments, not both")
+	}
+	surviveClosedPipe()
 	ctx := cmd.Context()
 	client, err := o.connect(ctx, topic)
 	if err != nil {
@@ -76,18 +84,18 @@ func (o *produceOptions) run(cmd *cobra.Command, topic string, messages []string
 		return fmt.Errorf("open a producer on %q: %w", topic, err)
 	}
 
-	payloads := argumentPayloads(messages)
+	source := argumentMessages(messages)
 	if len(messages) == 0 {
 		if streamIsTerminal(cmd.InOrStdin()) {
-			notef(cmd, "Type a message on each line, and Ctrl-D to finish.")
+			notef(cmd, "%s", format.prompt)
 		}
-		payloads = linePayloads(cmd.InOrStdin())
+		source = format.read(cmd.InOrStdin())
 	}
 	s := sender{producer: producer, key: o.key, properties: properties, receipts: io.Discard}
 	if o.asJSON {
 		s.receipts = cmd.OutOrStdout()
 	}
-	confirmed, err := s.sendAll(ctx, payloads)
+	confirmed, err := s.sendAll(ctx, source)
 	if err != nil {
 		return fmt.Errorf("%w (%s confirmed before that)", err, countMessages(confirmed))
 	}
@@ -105,31 +113,4 @@ func parseMessageProperties(pairs []string) (map[string]string, error) {
 		properties[name] = value
 	}
 	return properties, nil
-}
-
-func argumentPayloads(messages []string) iter.Seq2[[]byte, error] {
-	return func(yield func([]byte, error) bool) {
-		for _, message := range messages {
-			if !yield([]byte(message), nil) {
-				return
-			}
-		}
-	}
-}
-
-func linePayloads(in io.Reader) iter.Seq2[[]byte, error] {
-	return func(yield func([]byte, error) bool) {
-		lines := bufio.NewScanner(in)
-		lines.Buffer(nil, maxLineBytes)
-		for lines.Scan() {
-			if !yield(bytes.Clone(lines.Bytes()), nil) {
-				return
-			}
-		}
-		if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
-			yield(nil, fmt.Errorf("a line of input is over %d MiB; split it", maxLineBytes>>20))
-		} else if err != nil {
-			yield(nil, fmt.Errorf("read standard input: %w", err))
-		}
-	}
 }

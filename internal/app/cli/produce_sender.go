@@ -1,12 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"iter"
+	"maps"
 	"sync/atomic"
 
 	"github.com/apache/pulsar-client-go/pulsar"
@@ -16,7 +17,7 @@ import (
 // Reading input pauses while this many messages, or bytes, await a receipt.
 const (
 	maxUnconfirmed      = 1000
-	maxUnconfirmedBytes = maxLineBytes
+	maxUnconfirmedBytes = maxInputBytes
 )
 
 // A sender pipelines messages, and accounts for their receipts in input order.
@@ -33,12 +34,12 @@ type sendOutcome struct {
 }
 
 // sendAll returns how many messages were confirmed before the first failure.
-func (s *sender) sendAll(ctx context.Context, payloads iter.Seq2[[]byte, error]) (confirmed int64, err error) {
+func (s *sender) sendAll(ctx context.Context, source messageSource) (confirmed int64, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	pending := make(chan chan sendOutcome, maxUnconfirmed)
 	// A read of standard input cannot be interrupted, so nothing waits for this goroutine.
-	go s.feed(ctx, payloads, pending)
+	go s.feed(ctx, source, pending)
 
 	receipts := json.NewEncoder(s.receipts)
 	for {
@@ -60,13 +61,13 @@ func (s *sender) sendAll(ctx context.Context, payloads iter.Seq2[[]byte, error])
 	}
 }
 
-// feed sends payloads until one fails, and queues the outcome of each.
-func (s *sender) feed(ctx context.Context, payloads iter.Seq2[[]byte, error], pending chan<- chan sendOutcome) {
+// feed sends messages until one fails, and queues the outcome of each.
+func (s *sender) feed(ctx context.Context, source messageSource, pending chan<- chan sendOutcome) {
 	defer close(pending)
 	room := semaphore.NewWeighted(maxUnconfirmedBytes)
 	var failed atomic.Bool
-	for payload, err := range payloads {
-		size := int64(len(payload))
+	for message, err := range source {
+		size := min(messageBytes(message), maxUnconfirmedBytes)
 		if room.Acquire(ctx, size) != nil || failed.Load() {
 			return
 		}
@@ -80,7 +81,7 @@ func (s *sender) feed(ctx context.Context, payloads iter.Seq2[[]byte, error], pe
 			outcome <- sendOutcome{err: err}
 			return
 		}
-		message := &pulsar.ProducerMessage{Payload: payload, Key: s.key, Properties: s.properties}
+		s.applyFlags(message)
 		s.producer.SendAsync(ctx, message, func(id pulsar.MessageID, _ *pulsar.ProducerMessage, err error) {
 			if err != nil {
 				failed.Store(true)
@@ -89,6 +90,27 @@ func (s *sender) feed(ctx context.Context, payloads iter.Seq2[[]byte, error], pe
 			outcome <- sendOutcome{id, err}
 		})
 	}
+}
+
+// applyFlags lets --key and --property override the input.
+func (s *sender) applyFlags(message *pulsar.ProducerMessage) {
+	message.Key = cmp.Or(s.key, message.Key)
+	if message.Properties == nil {
+		message.Properties = s.properties
+	} else {
+		maps.Copy(message.Properties, s.properties)
+	}
+}
+
+func messageBytes(message *pulsar.ProducerMessage) int64 {
+	if message == nil {
+		return 0
+	}
+	size := len(message.Payload) + len(message.Key) + len(message.OrderingKey)
+	for name, value := range message.Properties {
+		size += len(name) + len(value)
+	}
+	return int64(size)
 }
 
 func receiveOrDone[T any](ctx context.Context, from <-chan T) (value T, ok bool, err error) {

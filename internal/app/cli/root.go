@@ -43,7 +43,7 @@ func Main() int {
 }
 
 func execute(ctx context.Context) int {
-	cmd, err := newRootCommand().ExecuteContextC(ctx)
+	cmd, err := executeTree(ctx, newRootCommand())
 	if err == nil {
 		return 0
 	}
@@ -95,6 +95,7 @@ func newRootCommand() *cobra.Command {
 	eachCommand(root, func(cmd *cobra.Command) {
 		markUsageErrors(cmd)
 		borrowExamples(cmd)
+		addCompletions(cmd)
 	})
 	return root
 }
@@ -117,6 +118,7 @@ func sections() []section {
 		{"Messages", []*cobra.Command{
 			newProduceCommand(),
 			newConsumeCommand(),
+			newReplayCommand(),
 			newPerfCommand(),
 		}},
 		{"Topics and tenants", []*cobra.Command{
@@ -139,6 +141,7 @@ func sections() []section {
 			newBackupCommand(),
 		}},
 		{toolsSection, []*cobra.Command{
+			newContextCommand(),
 			newTokensCommand(),
 			newVersionCommand(),
 		}},

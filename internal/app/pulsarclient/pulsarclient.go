@@ -116,6 +116,12 @@ func Probe(ctx context.Context, serviceURL string) error {
 		serviceURL, err)
 }
 
+// IsServiceURL reports whether a client could be given text as its URL.
+func IsServiceURL(text string) bool {
+	_, err := addresses(text)
+	return err == nil
+}
+
 // addresses lists the host:port pairs of a service URL, which may name
 // several hosts separated by commas.
 func addresses(serviceURL string) ([]string, error) {
@@ -177,6 +183,23 @@ func Close(client pulsar.Client) {
 	case <-closed:
 	case <-time.After(closeTimeout):
 	}
+}
+
+// IsBusy reports whether a subscription has a consumer that admits no other.
+// The client passes the server's error codes on only as text.
+func IsBusy(err error) bool { return err != nil && strings.Contains(err.Error(), "ConsumerBusy") }
+
+// IsDenied reports whether the server refused the caller's role.
+func IsDenied(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "AuthorizationError")
+}
+
+// EventTime is zero for a message that has none, where the client gives 1970.
+func EventTime(m pulsar.Message) time.Time {
+	if m.EventTime().UnixMilli() == 0 {
+		return time.Time{}
+	}
+	return m.EventTime().UTC()
 }
 
 // ParseSubscriptionType accepts Pulsar's names in any case, with a hyphen, an

@@ -252,7 +252,7 @@ func (r *request) schema() (given schema.Schema, err error) {
 	}
 	given = schema.Schema{Name: r.topic.Local, Data: []byte(body.Schema), Properties: body.Properties}
 	if given.Type, err = schema.ParseType(body.Type); err == nil && given.Type == schema.TypeKeyValue {
-		given.Data, err = keyValueData(given.Data)
+		given.Data, err = KeyValueData(given.Data)
 	}
 	return given, err
 }
@@ -287,8 +287,8 @@ func keyValueJSON(data []byte) ([]byte, error) {
 	return json.Marshal(object)
 }
 
-// keyValueData reverses keyValueJSON.
-func keyValueData(text []byte) ([]byte, error) {
+// KeyValueData turns a key-value schema as this API shows it into the wire's form.
+func KeyValueData(text []byte) ([]byte, error) {
 	var object struct{ Key, Value json.RawMessage }
 	if json.Unmarshal(text, &object) != nil || object.Key == nil || object.Value == nil {
 		return nil, fail(http.StatusUnprocessableEntity, `A KEY_VALUE schema is a JSON object with a "key" and a "value", each a definition or ""`)
