@@ -125,6 +125,7 @@ func sections() []section {
 			newPoliciesCommand(),
 		}},
 		{"Cluster", []*cobra.Command{
+			newStatusCommand(),
 			newBrokersCommand(),
 			newBundlesCommand(),
 			newBalanceCommand(),
