@@ -10,7 +10,14 @@ import (
 // checkRecords wants every record of the metadata store to decode.
 func (s *Server) checkRecords() error {
 	for from := ""; ; {
-		response, err := s.httpClient().Get(s.HTTPURL + "/admin/v2/geminga/metadata/records?from=" + from)
+		request, err := http.NewRequest(http.MethodGet, s.HTTPURL+"/admin/v2/geminga/metadata/records?from="+from, nil)
+		if err != nil {
+			return err
+		}
+		if s.Token != "" {
+			request.Header.Set("Authorization", "Bearer "+s.Token)
+		}
+		response, err := s.httpClient().Do(request)
 		if err != nil {
 			return err
 		}
