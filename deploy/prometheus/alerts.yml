@@ -113,3 +113,53 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The broker at {{ $labels.instance }} cannot offload or release some ledgers, so they stay on the bookies."
+      - alert: GemingaBookieUnreachable
+        expr: max by (cluster, bookie) (geminga_bookie_client_down) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some node of {{ $labels.cluster }} cannot reach the bookie {{ $labels.bookie }}."
+      - alert: GemingaNoLeader
+        expr: max by (cluster) (geminga_broker_leader) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No broker leads {{ $labels.cluster }}, so the topics of one that dies find no new owner."
+      - alert: GemingaFileDescriptorsLow
+        expr: process_open_fds / process_max_fds > 0.8 and on (job, instance) geminga_build_info
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The node at {{ $labels.instance }} has used four fifths of its file descriptors."
+
+  # These thresholds are a start. Fit them to your own traffic.
+  - name: geminga-clients
+    rules:
+      - alert: GemingaWritesSlow
+        expr: histogram_quantile(0.99, sum by (cluster, instance, le) (rate(geminga_ledger_confirm_seconds_bucket[5m]))) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One write in a hundred of the broker at {{ $labels.instance }} takes over half a second."
+      - alert: GemingaProducersRefused
+        expr: sum by (cluster) (increase(geminga_backlog_quota_refusals_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A backlog quota in {{ $labels.cluster }} keeps producers out."
+      - alert: GemingaBacklogGrowing
+        expr: |
+          sum by (cluster, namespace) (pulsar_msg_backlog) > 100000
+          and sum by (cluster, namespace) (pulsar_msg_backlog) > sum by (cluster, namespace) (pulsar_msg_backlog offset 15m)
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The backlog of {{ $labels.namespace }} in {{ $labels.cluster }} has grown for an hour."
+      - alert: GemingaGroupLagGrowing
+        expr: |
+          max by (cluster, namespace, topic, group) (geminga_kafka_group_lag) > 100000
+          and max by (cluster, namespace, topic, group) (geminga_kafka_group_lag) > max by (cluster, namespace, topic, group) (geminga_kafka_group_lag offset 15m)
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The lag of the Kafka group {{ $labels.group }} on {{ $labels.namespace }}/{{ $labels.topic }} has grown for an hour."

@@ -100,3 +100,46 @@ tests:
         exp_alerts:
           - exp_labels: {cluster: c, instance: b, severity: warning}
             exp_annotations: {summary: "The broker at b cannot offload or release some ledgers, so they stay on the bookies."}
+
+  - name: clients suffer
+    interval: 1m
+    input_series:
+      - {series: 'geminga_bookie_client_down{cluster="c", instance="a", bookie="b"}', values: 1x90}
+      - {series: 'geminga_broker_leader{cluster="c", instance="a"}', values: 0x90}
+      - {series: 'geminga_build_info{cluster="c", job="geminga", instance="a"}', values: 1x90}
+      - {series: 'process_open_fds{job="geminga", instance="a"}', values: 900x90}
+      - {series: 'process_max_fds{job="geminga", instance="a"}', values: 1024x90}
+      - {series: 'geminga_ledger_confirm_seconds_bucket{cluster="c", instance="a", le="0.8192"}', values: 0+90x90}
+      - {series: 'geminga_ledger_confirm_seconds_bucket{cluster="c", instance="a", le="+Inf"}', values: 0+100x90}
+      - {series: 'geminga_backlog_quota_refusals_total{cluster="c", instance="a"}', values: 0+1x90}
+      - {series: 'pulsar_msg_backlog{cluster="c", instance="a", namespace="t/n"}', values: 100000+10x90}
+      - {series: 'geminga_kafka_group_lag{cluster="c", instance="a", namespace="t/n", topic="x", group="g"}', values: 100000+10x90}
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="GemingaBookieUnreachable"}', value: 1}
+          - {labels: '{alertname="GemingaNoLeader"}', value: 1}
+          - {labels: '{alertname="GemingaFileDescriptorsLow"}', value: 1}
+          - {labels: '{alertname="GemingaWritesSlow"}', value: 1}
+          - {labels: '{alertname="GemingaProducersRefused"}', value: 1}
+          - {labels: '{alertname="GemingaBacklogGrowing"}', value: 1}
+          - {labels: '{alertname="GemingaGroupLagGrowing"}', value: 1}
+
+  - name: a leader changes, a large backlog moves and drains, and another program is short of files
+    interval: 1m
+    input_series:
+      - {series: 'geminga_broker_leader{cluster="c", instance="a"}', values: 1x10 0x80}
+      - {series: 'geminga_broker_leader{cluster="c", instance="b"}', values: 0x12 1x78}
+      - {series: 'process_open_fds{job="other", instance="x"}', values: 1000x90}
+      - {series: 'process_max_fds{job="other", instance="x"}', values: 1024x90}
+      - {series: 'geminga_ledger_confirm_seconds_bucket{cluster="c", instance="a", le="0.0128"}', values: 0+999x90}
+      - {series: 'geminga_ledger_confirm_seconds_bucket{cluster="c", instance="a", le="+Inf"}', values: 0+1000x90}
+      - {series: 'geminga_backlog_quota_refusals_total{cluster="c", instance="a"}', values: 0x10 1x80}
+      - {series: 'pulsar_msg_backlog{cluster="c", instance="a", namespace="t/n"}', values: 900000x10 stale}
+      - {series: 'pulsar_msg_backlog{cluster="c", instance="b", namespace="t/n"}', values: _x11 900000-10x80}
+      - {series: 'geminga_kafka_group_lag{cluster="c", instance="a", namespace="t/n", topic="x", group="g"}', values: 0+10x90}
+    promql_expr_test:
+      - expr: *fired
+        eval_time: 90m
+        exp_samples: []

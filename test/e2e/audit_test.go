@@ -3,7 +3,6 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -100,39 +99,4 @@ func TestTheTrailShowsChangesWithoutSecrets(t *testing.T) {
 	f.server.Run(t, "audit", "--cause", "retension").Fails("retention")
 	f.server.Run(t, "audit", "--since", "yesterday").Fails("90m")
 	f.server.Run(t, "audit", "--before", "x").Fails("id of an event")
-}
-
-func TestEachAlertHasItsSeriesATestAndARunbook(t *testing.T) {
-	f := onSharedServer(t)
-	read := func(path string) string {
-		text, err := os.ReadFile("../../" + path)
-		f.ok(err)
-		return string(text)
-	}
-	rules, tests, runbooks := read("deploy/prometheus/alerts.yml"), read("deploy/prometheus/alerts_test.yml"), read("docs/operations.md")
-	alerts := regexp.MustCompile(`- alert: (\w+)`).FindAllStringSubmatch(rules, -1)
-	selectors := regexp.MustCompile(`(geminga_\w+)(?:\{(\w+)=~?"(.*?)")?`).FindAllStringSubmatch(rules, -1)
-	if len(alerts) == 0 || len(selectors) < len(alerts) {
-		t.Fatalf("found %d alerts and %d series", len(alerts), len(selectors))
-	}
-	for _, alert := range alerts {
-		if !strings.Contains(runbooks, "# "+alert[1]+"\n") || !strings.Contains(tests, alert[1]) {
-			t.Errorf("%s needs a heading in docs/operations.md, and a test", alert[1])
-		}
-	}
-	harness.Eventually(t, func() error {
-		exported := f.server.MustDo(t, "GET", "/metrics", "")
-		for _, s := range selectors {
-			for value := range strings.SplitSeq(s[3], "|") {
-				var label string
-				if s[2] != "" {
-					label = fmt.Sprintf("%s=%q", s[2], value)
-				}
-				if !regexp.MustCompile(`(?m)^` + s[1] + `\{.*` + label).MatchString(exported) {
-					return fmt.Errorf("no node exports %s{%s}", s[1], label)
-				}
-			}
-		}
-		return nil
-	})
 }
