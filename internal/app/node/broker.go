@@ -76,7 +76,7 @@ func (n *Node) runBroker(ctx context.Context, store meta.Backend, storage storag
 		CacheBytes: s.CacheSize, ReadBytes: s.ReadsInFlightSize, MaintenanceInterval: s.RetentionCheckInterval,
 		Balance: balanceConfig(s), Split: splitOptions(s), Usage: func() balance.Usage { return sample() },
 		OffsetsRetention: s.Kafka.OffsetsRetention, Trash: trashRules(s), Bookies: storage.roster.Members,
-		Dial: n.dialNodes(), ClockError: n.opts.Machine.ClockError, OffloadWorkers: s.Offload.Threads,
+		Dial: n.dialNodes(), ClockError: n.opts.Machine.ClockError, OffloadWorkers: s.Offload.Threads, Confirms: n.metrics.confirmBuckets,
 	})
 	if err != nil {
 		topics.Close()

@@ -85,7 +85,7 @@ func (n *Node) routeHTTP() http.Handler {
 			mux.ServeHTTP(w, r)
 		case running == nil:
 			ops.Refuse(w, http.StatusServiceUnavailable, n.whyUnready())
-		case strings.HasPrefix(r.URL.Path, ops.Prefix):
+		case strings.HasPrefix(r.URL.Path, ops.Prefix) && !admin.ServesView(r.URL.Path):
 			running.ops.ServeHTTP(w, r)
 		case !n.roles.Has(Broker):
 			ops.Refuse(w, http.StatusNotImplemented, ops.ErrNotBroker)

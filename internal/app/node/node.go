@@ -213,6 +213,7 @@ func (n *Node) Start(ctx context.Context) error {
 		Formats: n.formats, Local: n.localBroker, EnsembleSize: n.opts.Settings.EnsembleSize,
 		Standalone: n.standalone(), GuardedMetadata: metadataIsGuarded(n.opts.Settings),
 		Access: accessRules(n.opts.Settings), Version: n.opts.Version,
+		Authenticated: n.opts.Settings.Auth.Enabled, Cluster: n.opts.Settings.ClusterName, AckQuorum: n.opts.Settings.AckQuorum,
 	})})
 	n.stops.addSure(func() { n.running.Store(nil) })
 	if n.roles.Has(Broker) {

@@ -104,6 +104,8 @@ type Options struct {
 	OffsetsRetention time.Duration
 	// OffloadWorkers bounds the ledgers that are offloaded at once.
 	OffloadWorkers int
+	// Confirms, if set, counts the adds since the start by how long they took.
+	Confirms func() []peer.Bucket
 }
 
 // Broker serves topics. It is safe for concurrent use.
@@ -188,6 +190,7 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	b.openTrash()
 	b.openGroups()
+	b.openVitals()
 	b.openOffloader()
 	b.shared = topic.Shared{
 		Memory: stream.NewMemory(opts.CacheBytes, opts.ReadBytes), Compactions: compact.NewSlots(),

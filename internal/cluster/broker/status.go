@@ -15,6 +15,7 @@ import (
 	"geminga/internal/cluster/leader"
 	"geminga/internal/cluster/peer"
 	"geminga/internal/cluster/setup"
+	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/topic"
 )
 
@@ -38,6 +39,10 @@ func (b *Broker) Brokers(ctx context.Context) ([]Status, error) {
 			return nil, err
 		}
 	}
+	return b.brokersAsWatched(ctx)
+}
+
+func (b *Broker) brokersAsWatched(ctx context.Context) ([]Status, error) {
 	brokers, err := b.directory.Brokers()
 	if err != nil {
 		return nil, err
@@ -147,6 +152,11 @@ func (b *Broker) Records() setup.Records {
 // policies of its own would.
 func (b *Broker) Probe(ctx context.Context) error {
 	return b.opts.Ledgers.Probe(ctx, b.defaults().Quorums)
+}
+
+// OpenLedger returns a read-only handle on a ledger.
+func (b *Broker) OpenLedger(ctx context.Context, id int64) (*ledger.Ledger, error) {
+	return b.opts.Ledgers.Open(ctx, id)
 }
 
 // Workload is what one broker serves.

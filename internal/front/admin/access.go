@@ -16,7 +16,7 @@ func (s *Server) authorize(ctx context.Context, r *request, need access.Need) er
 		s.opts.Catalog.CatchUp(ctx) // While etcd answers, no change rests on a right that is gone.
 	}
 	target := access.Target{Tenant: r.tenant, Namespace: r.namespace.Name, Topic: r.topic, Subscription: r.subscription}
-	err := guard.Check(ctx, access.Caller{Role: r.caller.Role, Node: r.caller.Node}, need, target)
+	err := guard.Check(ctx, r.who(), need, target)
 	if !errors.Is(err, access.ErrDenied) {
 		return err
 	}

@@ -1,4 +1,5 @@
-// Package admin serves Pulsar's REST API and its HTTP lookup.
+// Package admin serves Pulsar's REST API and its HTTP lookup, and those of our own
+// routes that go by the same grants.
 //
 // Invariants:
 //   - A caller is judged before anything is looked up, so a refusal shows nothing
@@ -52,6 +53,7 @@ type Broker interface {
 	bundleBroker
 	clusterBroker
 	offloadBroker
+	describeBroker
 }
 
 // Options configures a Server. Every field but Dial and Trail is required.

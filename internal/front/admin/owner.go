@@ -68,6 +68,8 @@ type errand[T any] struct {
 	// path follows the partition's own, and may have a query.
 	method, path string
 	body         any
+	// view says that the path is under our own routes, which never redirect.
+	view bool
 }
 
 // run does the errand wherever the partition is, and again if it was moving.
@@ -96,10 +98,10 @@ func (e errand[T]) attempt(ctx context.Context, s *Server, r *request, partition
 		return result, err
 	case owner.Self:
 		return e.runHere(ctx, s, partition)
-	case partition == r.topic && !r.authoritative && owner.Web().For(r.TLS != nil) != "":
+	case !e.view && partition == r.topic && !r.authoritative && owner.Web().For(r.TLS != nil) != "":
 		return result, r.redirectTo(owner.Address)
 	}
-	err = r.relay.call(ctx, owner, e.method, pathOf(partition)+e.path, e.body, &result)
+	err = r.relay.call(ctx, owner, e.method, e.pathOn(partition), e.body, &result)
 	return result, err
 }
 
@@ -118,8 +120,12 @@ func (e errand[T]) runAll(ctx context.Context, s *Server, r *request, partitions
 	})
 }
 
-func pathOf(t name.Topic) string {
-	return fmt.Sprintf("/admin/v2/%s/%s/%s", t.Domain, t.Namespace, url.QueryEscape(t.Local))
+func (e errand[T]) pathOn(t name.Topic) string {
+	root := "/admin/v2"
+	if e.view {
+		root = viewsPath + "/topics"
+	}
+	return fmt.Sprintf("%s/%s/%s/%s%s", root, t.Domain, t.Namespace, url.QueryEscape(t.Local), e.path)
 }
 
 // relay holds one request's connections to other brokers.

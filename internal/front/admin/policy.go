@@ -82,7 +82,7 @@ func policyRoutes() (all []route) {
 			all = append(all, policyForm{d}.routes(topicHolder, d.Topic)...)
 		}
 	}
-	return slices.Concat(all, otherPolicyRoutes(), lackingPolicyRoutes)
+	return slices.Concat(all, otherPolicyRoutes(), policySourceRoutes(), lackingPolicyRoutes)
 }
 
 func (f policyForm) routes(h holder, subpath string) []route {

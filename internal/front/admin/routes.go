@@ -64,7 +64,7 @@ func allRoutes() []route {
 		lookupRoutes, clusterRoutes, brokerRoutes, brokerStatsRoutes, resourceQuotaRoutes, isolationRoutes, bookieRoutes,
 		tenantRoutes, namespaceRoutes, bundleRoutes, policyRoutes(), grantRoutes,
 		topicRoutes, statsRoutes, compactionRoutes, offloadRoutes, terminationRoutes, subscriptionRoutes, messageRoutes, schemaRoutes,
-		lackingRoutes,
+		viewRoutes, lackingRoutes,
 	)
 }
 

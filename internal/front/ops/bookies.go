@@ -59,6 +59,11 @@ func (s *Server) listBookies(ctx context.Context, _ *http.Request) (any, error) 
 	if err != nil {
 		return nil, err
 	}
+	return describeBookies(members), nil
+}
+
+func describeBookies(members []roster.Member) []Bookie {
+	members = slices.Clone(members)
 	slices.SortStableFunc(members, func(a, b roster.Member) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Standing, b.Standing))
 	})
@@ -69,7 +74,11 @@ func (s *Server) listBookies(ctx context.Context, _ *http.Request) (any, error) 
 			FreeBytes: m.FreeBytes, TotalBytes: m.TotalBytes, StoredBytes: m.StoredBytes, Build: m.Build,
 		}
 	}
-	return bookies, nil
+	return bookies
+}
+
+func (b Bookie) retired() bool {
+	return b.State == roster.Decommissioned.String() || b.State == roster.Superseded.String()
 }
 
 func stateOf(m roster.Member) string {

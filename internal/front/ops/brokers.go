@@ -14,6 +14,7 @@ import (
 // Brokers is what the routes need of a broker.Broker.
 type Brokers interface {
 	Brokers(ctx context.Context) ([]broker.Status, error)
+	Vitals(ctx context.Context) ([]broker.Vitals, error)
 	Bundles(ctx context.Context, n name.Namespace) ([]broker.BundleStatus, error)
 	SetStanding(ctx context.Context, broker string, standing directory.Standing) error
 	Plan(ctx context.Context) (balance.Plan, error)

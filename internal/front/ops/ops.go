@@ -5,7 +5,8 @@
 // Invariants:
 //   - A request changes only what is recorded in the metadata store, so nothing
 //     depends on its client staying, or on the node that took it.
-//   - What it says of bookies is no older than the request.
+//   - What it says of bookies is no older than the request, save in the status, which
+//     gives what it can while the store is away.
 //   - A page of another site cannot make a browser change anything.
 //   - Every failure is a JSON object with a reason, as in the admin API.
 package ops
@@ -73,6 +74,8 @@ type Options struct {
 	Local func() (Local, error)
 	// EnsembleSize is the fewest bookies that the cluster can do with.
 	EnsembleSize int
+	// AckQuorum is the fewest that a write can do with.
+	AckQuorum int
 	// Trail records the requests that change something.
 	Trail *audit.Trail
 	// Standalone says that there is no bookie or broker but this node's.
@@ -81,8 +84,11 @@ type Options struct {
 	// lend this node's to anyone then answer only on loopback, unless Access is enforced.
 	GuardedMetadata bool
 	Access          access.Rules
-	Version         string
-	Formats         *formats.Gate
+	// Authenticated says that callers are asked who they are.
+	Authenticated bool
+	Cluster       string
+	Version       string
+	Formats       *formats.Gate
 }
 
 // Server handles the paths under Prefix.
@@ -93,6 +99,7 @@ type Server struct {
 	slots   chan struct{}
 	// snapshotting holds a token during a snapshot, which keeps etcd from reusing space.
 	snapshotting chan struct{}
+	statuses     statusCache
 }
 
 // New returns a server. It holds nothing that needs closing.
@@ -100,6 +107,7 @@ func New(opts Options) *Server {
 	s := &Server{
 		opts: opts, mux: http.NewServeMux(), origins: http.NewCrossOriginProtection(),
 		slots: make(chan struct{}, maxRequests), snapshotting: make(chan struct{}, 1),
+		statuses: statusCache{turn: make(chan struct{}, 1)},
 	}
 	for _, r := range s.routes() {
 		s.mux.HandleFunc(r.Method+" "+r.Path, s.guarded(r))

@@ -13,6 +13,7 @@ import (
 type Catalog interface {
 	SetReadOnly(ctx context.Context, readOnly bool) error
 	Writable(ctx context.Context) (meta.Cond, error)
+	Index() (*catalog.Index, error)
 }
 
 // PolicyLock says whether tenants, namespaces, bundles and policies are read-only.

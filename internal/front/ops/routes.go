@@ -33,7 +33,7 @@ func (s *Server) routes() []route {
 	acceptLoss.Body = AcceptLoss{}
 	document := on("GET", "openapi.json", s.answer(s.document), "Get this document", nil)
 	document.Need = access.Anyone
-	return slices.Concat(s.doctorRoutes(), s.trashRoutes(), s.auditRoutes(), s.upgradeRoutes(), s.metadataRoutes(), s.backupRoutes(), s.restoreRoutes(), []route{
+	return slices.Concat(s.statusRoutes(), s.doctorRoutes(), s.trashRoutes(), s.auditRoutes(), s.upgradeRoutes(), s.metadataRoutes(), s.backupRoutes(), s.restoreRoutes(), []route{
 		on("GET", "repair", s.answer(s.repairStatus), "Get the state of repair", repair.Status{}),
 		acceptLoss,
 		on("PUT", "repair/replicate", s.answer(s.startReplication), "Raise stored ledgers to the default quorums", nil),

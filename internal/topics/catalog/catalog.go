@@ -64,6 +64,7 @@ type Catalog struct {
 	catchUps catchUps
 	feeds    feeds
 	limits   *limits
+	indexer  indexer
 }
 
 // New starts loading the catalog and returns at once. Reads wait for the load.

@@ -1,0 +1,185 @@
+package ops
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"geminga/internal/base/auth"
+	"geminga/internal/base/meta/etcdstore"
+	"geminga/internal/cluster/broker"
+	"geminga/internal/cluster/peer"
+	"geminga/internal/cluster/repair"
+	"geminga/internal/topics/access"
+	"geminga/internal/topics/catalog"
+)
+
+const (
+	// statusLife is how long all who ask share one status.
+	statusLife = time.Second
+	// surveyLife is the same for etcd's members and for repair, which cost a call to every node.
+	surveyLife = 5 * time.Second
+	// statusPatience is how long a status waits for any part, so that it keeps up with its viewers.
+	statusPatience = 1500 * time.Millisecond
+)
+
+func (s *Server) statusRoutes() []route {
+	whoami := on("GET", "whoami", s.answer(s.whoami), "Get the caller's role", Caller{})
+	whoami.Need = access.Anyone
+	return []route{whoami, on("GET", "status", s.asBroker(s.status), "Get the cluster's health and traffic", Status{})}
+}
+
+func (s *Server) whoami(ctx context.Context, _ *http.Request) (any, error) {
+	id, _ := auth.IdentityFrom(ctx)
+	denied := s.opts.Access.Judge(access.Caller{Role: id.Role, Node: id.Node}, access.Superuser, access.Target{}, access.Rights{})
+	return Caller{
+		Role: id.Role, Superuser: denied == nil, Authentication: s.opts.Authenticated, Authorization: s.opts.Access.Enforced,
+		Cluster: s.opts.Cluster, Version: s.opts.Version, Standalone: s.opts.Standalone,
+	}, nil
+}
+
+// statusCache lets any number of viewers cost as much as one.
+type statusCache struct {
+	// turn holds a token while someone uses the fields below. It is held across calls to other nodes.
+	turn     chan struct{}
+	latest   Status
+	gathered time.Time
+	survey   survey
+}
+
+// survey is the costly part of a status. What could not be read is nil.
+type survey struct {
+	at      time.Time
+	members []etcdstore.Member
+	repair  *repair.Status
+}
+
+func (s *Server) status(ctx context.Context, local Local, _ *http.Request) (any, error) {
+	c := &s.statuses
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if time.Since(c.gathered) >= statusLife {
+		// Others rely on the outcome, so one viewer's leaving must not decide it.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), statusPatience)
+		defer cancel()
+		c.latest = s.gatherStatus(ctx, local, &c.survey)
+		c.gathered = time.Now()
+	}
+	return c.latest, nil
+}
+
+func (s *Server) gatherStatus(ctx context.Context, local Local, surveyed *survey) Status {
+	status := Status{Time: time.Now().UnixMilli(), Cluster: s.opts.Cluster, Version: s.opts.Version, Standalone: s.opts.Standalone}
+	var vitals []broker.Vitals
+	var vitalsErr error
+	var parts sync.WaitGroup
+	parts.Go(func() { vitals, vitalsErr = local.Broker.Vitals(ctx) })
+	parts.Go(func() {
+		_, err := s.opts.Store.Revision(ctx)
+		status.Metadata.Reachable = err == nil
+	})
+	if time.Since(surveyed.at) >= surveyLife || surveyed.repair == nil {
+		*surveyed = survey{at: time.Now()}
+		parts.Go(func() { surveyed.members, _ = s.opts.Members.Members(ctx) }) // Reachable tells of a failure.
+		parts.Go(func() {
+			if r, err := s.opts.Repair.Status(ctx); err == nil {
+				surveyed.repair = &r
+			}
+		})
+	}
+	parts.Wait()
+
+	status.Metadata.Members = append([]etcdstore.Member{}, surveyed.members...)
+	if r := surveyed.repair; r != nil {
+		status.Repair = &RepairSummary{r.Current, r.UnderReplicatedLedgers, r.WaitingForBookies, r.LostLedgerCount}
+	}
+	status.addBrokers(vitals)
+	bookies, bookiesErr := s.opts.Roster.Members()
+	status.addBookies(describeBookies(bookies))
+	index, indexErr := local.Catalog.Index()
+	if indexErr == nil {
+		status.Counts = countIndex(index)
+	}
+	status.judge(surveyed.repair, s.opts.AckQuorum, vitalsErr, bookiesErr, indexErr)
+	return status
+}
+
+func (s *Status) addBrokers(vitals []broker.Vitals) {
+	var sum peer.Traffic
+	s.Brokers = make([]BrokerStatus, len(vitals))
+	for i, v := range vitals {
+		if s.Brokers[i].Broker = describeBroker(v.Status); v.Leader {
+			s.Leader = v.Name
+		}
+		if t := v.Traffic; t != nil {
+			s.Brokers[i].Traffic = new(describeTraffic(*t))
+			addTraffic(&sum, *t)
+		}
+	}
+	s.Traffic = describeTraffic(sum)
+}
+
+func (s *Status) addBookies(bookies []Bookie) {
+	s.Bookies = slices.DeleteFunc(bookies, func(b Bookie) bool { return b.retired() && !b.Live })
+	for _, b := range s.Bookies {
+		s.Disk.StoredBytes += b.StoredBytes
+		s.Disk.FreeBytes += b.FreeBytes
+		s.Disk.TotalBytes += b.TotalBytes
+	}
+}
+
+func countIndex(index *catalog.Index) Counts {
+	c := Counts{Tenants: index.Tenants, Namespaces: len(index.Namespaces)}
+	for _, ns := range index.Namespaces {
+		c.Topics += len(ns.Topics)
+		for i := range ns.Topics {
+			c.Partitions += max(ns.Topics[i].Partitions, 1)
+		}
+	}
+	return c
+}
+
+func addTraffic(sum *peer.Traffic, t peer.Traffic) {
+	sum.RateIn, sum.RateOut = sum.RateIn+t.RateIn, sum.RateOut+t.RateOut
+	sum.BytesRateIn, sum.BytesRateOut = sum.BytesRateIn+t.BytesRateIn, sum.BytesRateOut+t.BytesRateOut
+	sum.Backlog, sum.Loaded = sum.Backlog+t.Backlog, sum.Loaded+t.Loaded
+	sum.Producers, sum.Consumers = sum.Producers+t.Producers, sum.Consumers+t.Consumers
+	if len(sum.Confirms) == 0 {
+		sum.Confirms = slices.Clone(t.Confirms)
+	} else if slices.EqualFunc(sum.Confirms, t.Confirms, func(a, b peer.Bucket) bool { return a.Seconds == b.Seconds }) {
+		for i, b := range t.Confirms {
+			sum.Confirms[i].Count += b.Count
+		}
+	}
+}
+
+func describeTraffic(t peer.Traffic) Traffic {
+	out := Traffic{
+		RateIn: t.RateIn, RateOut: t.RateOut, BytesRateIn: t.BytesRateIn, BytesRateOut: t.BytesRateOut,
+		Backlog: t.Backlog, Loaded: t.Loaded, Producers: t.Producers, Consumers: t.Consumers,
+	}
+	// Acknowledgements are adds too, and alone they are no publishing.
+	if n := len(t.Confirms); t.RateIn > 0 && n > 0 && t.Confirms[n-1].Count > 0 {
+		out.PublishLatency = &Latency{P50: 1000 * quantile(t.Confirms, 0.5), P99: 1000 * quantile(t.Confirms, 0.99)}
+	}
+	return out
+}
+
+// quantile takes the samples of a bucket to be spread evenly, as Prometheus does.
+func quantile(buckets []peer.Bucket, q float64) (seconds float64) {
+	rank := q * float64(buckets[len(buckets)-1].Count)
+	var below peer.Bucket
+	for _, b := range buckets {
+		if float64(b.Count) >= rank {
+			return below.Seconds + (b.Seconds-below.Seconds)*(rank-float64(below.Count))/float64(b.Count-below.Count)
+		}
+		below = b
+	}
+	return below.Seconds
+}
