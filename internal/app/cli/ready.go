@@ -67,7 +67,7 @@ func askReadiness(ctx context.Context, client *adminClient) error {
 	defer cancel()
 	shown := client.shownURL()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimRight(client.url, "/")+"/readyz", nil)
-	if err != nil || request.URL.Host == "" || request.URL.Scheme != "http" && request.URL.Scheme != "https" {
+	if err != nil || !isAdminURL(request.URL) {
 		return usageErrorf("--admin-url %.200q is not of the form http://HOST:PORT", shown)
 	}
 	response, err := client.send(request)

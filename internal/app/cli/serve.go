@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -108,10 +109,15 @@ func (c *nodeCommand) serve(ctx context.Context, stdout io.Writer) error {
 		}
 	}
 	say(c.onOpen)
+	started := sync.OnceFunc(func() { tellSystemd(log) })
+	if c.mode == config.Server {
+		started() // Its readiness may wait for nodes that have yet to be started.
+	}
 	if err := n.Start(life); err != nil {
 		fail(err) // An earlier cause stands.
 	} else {
 		say(c.onReady)
+		started()
 	}
 
 	<-life.Done()
