@@ -14,22 +14,24 @@ import (
 )
 
 func newBrokersCommand() *cobra.Command {
-	return newGroupCommand("brokers", "List, cordon and drain brokers",
+	return newGroupCommand("brokers", "List, cordon and drain brokers, and change their settings",
 		newBrokersListCommand(),
 		newStandingCommand("cordon", "Keep new bundles away from a broker", http.MethodPut,
 			"Broker %s keeps its bundles, and takes no more unless no other can."),
 		newStandingCommand("uncordon", "Let a broker that is cordoned or drained take bundles again", http.MethodDelete,
 			"Broker %s takes bundles again."),
-		newDrainCommand())
+		newDrainCommand(),
+		newBrokerSettingsCommand())
 }
 
 func newBrokersListCommand() *cobra.Command {
 	var client adminClient
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "list",
-		Short: "List the brokers and their loads",
-		Args:  cobra.NoArgs,
+		Use:     "list",
+		Short:   "List the brokers and their loads",
+		Example: examples("geminga brokers list"),
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var brokers []ops.Broker
 			if err := client.call(cmd.Context(), http.MethodGet, "brokers", nil, &brokers); err != nil {
@@ -77,7 +79,7 @@ func brokerPath(name, action string) string { return "brokers/" + url.PathEscape
 func newStandingCommand(use, short, method, outcome string) *cobra.Command {
 	var client adminClient
 	cmd := &cobra.Command{
-		Use: use + " NAME", Short: short, Args: needsOne("broker"),
+		Use: use + " NAME", Short: short, Args: needsOne("broker"), Example: examples("geminga brokers " + use + " broker-2"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := client.call(cmd.Context(), method, brokerPath(args[0], "cordon"), nil, nil); err != nil {
 				return err
@@ -96,7 +98,8 @@ func newDrainCommand() *cobra.Command {
 		Short: "Hand all of a broker's bundles to the others",
 		Long: "Hand all of a broker's bundles to the others. It takes none until it is uncordoned, even after a restart.\n\n" +
 			"The cluster does the work, and this command watches. It is safe to interrupt, and to run again.",
-		Args: needsOne("broker"),
+		Example: examples("geminga brokers drain broker-2"),
+		Args:    needsOne("broker"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, name, path := cmd.Context(), printable(args[0]), brokerPath(args[0], "drain")
 			if err := client.call(ctx, http.MethodPut, path, nil, nil); err != nil {

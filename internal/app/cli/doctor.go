@@ -1,13 +1,11 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -103,7 +101,7 @@ func (f *doctorFlags) makeRepairs(cmd *cobra.Command, report doctor.Report) (tri
 		notef(cmd, "To repair %s: %s.", printable(found.Subject), printable(found.Repair))
 		request.Findings = append(request.Findings, found.ID)
 	}
-	if !f.yes && !agreesToRepairs(cmd, len(findings)) {
+	if !f.yes && !confirm(cmd, "Make "+count(len(findings), "repair")+"?") {
 		return false, errors.New("nothing was repaired; answer yes, or add --yes")
 	}
 	last, err := followDoctor(cmd, &f.client, http.MethodPost, "doctor/repair", request, nil)
@@ -119,24 +117,6 @@ func (f *doctorFlags) makeRepairs(cmd *cobra.Command, report doctor.Report) (tri
 		notef(cmd, "Made %d of %s.", done, count(len(findings), "repair"))
 	}
 	return true, err
-}
-
-func agreesToRepairs(cmd *cobra.Command, n int) bool {
-	cmd.PrintErrf("Make %s? [y/N] ", count(n, "repair"))
-	answered := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(io.LimitReader(cmd.InOrStdin(), 64)).ReadString('\n') // No answer is no.
-		answered <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-answered:
-		if !streamIsTerminal(cmd.InOrStdin()) {
-			cmd.PrintErrln()
-		}
-		return answer == "y" || answer == "yes"
-	case <-cmd.Context().Done():
-		return false
-	}
 }
 
 func describeReport(r doctor.Report) string {

@@ -9,17 +9,19 @@ import (
 )
 
 func newPoliciesCommand() *cobra.Command {
-	return newGroupCommand("policies", "Make tenants, namespaces, bundles and policies read-only, or undo that",
+	group := newGroupCommand("policies", "Show and set the policies of namespaces and topics, or lock them all",
 		newLockCommand("lock", "Refuse every change of tenants, namespaces and policies, and every split", http.MethodPut),
 		newLockCommand("unlock", "Allow those changes again", http.MethodDelete),
 		newLockCommand("status", "Say whether policies are locked", http.MethodGet))
+	group.AddCommand(newPolicyCommands()...)
+	return group
 }
 
 func newLockCommand(use, short, method string) *cobra.Command {
 	var client adminClient
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use: use, Short: short, Args: cobra.NoArgs,
+		Use: use, Short: short, Args: cobra.NoArgs, Example: examples("geminga policies " + use),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			lock := ops.PolicyLock{Locked: method == http.MethodPut}
 			var answer any

@@ -122,7 +122,13 @@ func sections() []section {
 			newPerfCommand(),
 		}},
 		{"Topics and tenants", []*cobra.Command{
+			newTopicsCommand(),
+			newSubscriptionsCommand(),
+			newGroupsCommand(),
+			newSchemasCommand(),
 			newPoliciesCommand(),
+			newNamespacesCommand(),
+			newTenantsCommand(),
 		}},
 		{"Cluster", []*cobra.Command{
 			newStatusCommand(),

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -65,7 +64,8 @@ func newTrashListCommand() *cobra.Command {
 	var flags trashFlags
 	cmd := &cobra.Command{
 		Use: "list [NAME]", Short: "List what can be restored, oldest first", Args: cobra.MaximumNArgs(1),
-		Long: "List what can be restored, oldest first.\n\n" + trashNames + " It also finds a topic that went with its namespace.",
+		Long:    "List what can be restored, oldest first.\n\n" + trashNames + " It also finds a topic that went with its namespace.",
+		Example: examples("geminga trash list", "geminga trash list orders"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			list, err := flags.list(cmd.Context(), strings.Join(args, ""))
 			switch {
@@ -96,6 +96,7 @@ func newTrashRestoreCommand() *cobra.Command {
 		Use: "restore NAME", Short: "Bring back something that was deleted", Args: needsOne("item of the trash"),
 		Long: "Bring back something that was deleted, with all that went with it. Nothing is overwritten.\n\n" + trashNames + "\n" +
 			"Retention and TTL apply again at once; --dry-run says what they will do.",
+		Example: examples("geminga trash restore orders", "geminga trash restore orders --subscription billing", "geminga trash restore orders --as orders-old"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			items, err := flags.find(cmd, args[0])
 			if err != nil {
@@ -147,13 +148,14 @@ func newTrashPurgeCommand() *cobra.Command {
 		Use: "purge {NAME | --all}", Short: "Give up what is in the trash for good, and free its space", Args: cobra.MaximumNArgs(1),
 		Long: "Give up what is in the trash for good, and free its space. It shows what goes, and asks first.\n\n" +
 			trashNames + " Every item with that name goes.",
+		Example: examples("geminga trash purge orders", "geminga trash purge --all --yes"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			items, err := flags.toPurge(cmd, strings.Join(args, ""), all)
 			if err == nil && len(items) > 0 && (!yes || !flags.asJSON) {
 				err = printItems(cmd.ErrOrStderr(), items)
 			}
-			if err == nil && len(items) > 0 && !yes {
-				err = confirmPurge(cmd, len(items))
+			if err == nil && len(items) > 0 && !yes && !confirm(cmd, "Purge "+count(len(items), "item")+" for good?") {
+				err = errors.New("nothing was purged; answer y, or give --yes")
 			}
 			if err != nil {
 				return err
@@ -192,25 +194,6 @@ func (f *trashFlags) toPurge(cmd *cobra.Command, name string, all bool) ([]trash
 	}
 	list, err := f.list(cmd.Context(), "")
 	return slices.DeleteFunc(list.Items, func(item trash.Item) bool { return item.State == trashed.Restoring }), err
-}
-
-func confirmPurge(cmd *cobra.Command, items int) error {
-	if _, err := fmt.Fprintf(cmd.ErrOrStderr(), "Purge %s for good? [y/N] ", count(items, "item")); err != nil {
-		return err
-	}
-	answer := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(io.LimitReader(cmd.InOrStdin(), 64)).ReadString('\n') // No answer is a no.
-		answer <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case word := <-answer:
-		if word == "y" || word == "yes" {
-			return nil
-		}
-	case <-cmd.Context().Done():
-	}
-	return errors.New("nothing was purged; answer y, or give --yes")
 }
 
 func printItems(w io.Writer, items []trash.Item) error {
