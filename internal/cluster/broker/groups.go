@@ -30,6 +30,7 @@ func (b *Broker) openGroups() {
 	peer.GroupFloors.Handle(b.peers, b.answerFloors)
 	peer.GroupPromise.Handle(b.peers, b.answerPromise)
 	peer.EndOffsets.Handle(b.peers, b.answerEndOffsets)
+	b.openGroupReports()
 }
 
 // FindCoordinator returns the owner of a group.ShardOf a namespace, and makes the group
@@ -110,16 +111,16 @@ func (h groupHost) NeedsHold(t catalog.Topic) bool {
 	return err != nil || !h.Policies(layers).RetentionOverridesHolds
 }
 
-// EndOffsets implements group.Host.
-func (h groupHost) EndOffsets(ctx context.Context, t catalog.Topic, partitions []int32) map[int32]int64 {
-	ends := map[int32]int64{}
-	ns, err := h.opts.Catalog.CachedNamespace(t.Name.Namespace)
+// gatherOffsets gathers an offset of each of some partitions, with one call to each owner.
+func (b *Broker) gatherOffsets(ctx context.Context, t catalog.Topic, partitions []int32, ask func(directory.Address, peer.EndsRequest) (map[int32]int64, error)) map[int32]int64 {
+	offsets := map[int32]int64{}
+	ns, err := b.opts.Catalog.CachedNamespace(t.Name.Namespace)
 	if err != nil {
-		return ends
+		return offsets
 	}
 	shares, addresses := map[string][]int32{}, map[string]directory.Address{}
 	for _, number := range partitions {
-		if owner, err := h.ownerOf(ctx, ns, bundle.Hash(t.Name.Partition(indexOf(t, number)))); err == nil {
+		if owner, err := b.ownerOf(ctx, ns, bundle.Hash(t.Name.Partition(indexOf(t, number)))); err == nil {
 			shares[owner.Name], addresses[owner.Name] = append(shares[owner.Name], number), owner
 		}
 	}
@@ -127,14 +128,14 @@ func (h groupHost) EndOffsets(ctx context.Context, t catalog.Topic, partitions [
 	var calls sync.WaitGroup
 	for owner, share := range shares {
 		calls.Go(func() {
-			theirs, _ := peer.EndOffsets.Call(ctx, h.peers, addresses[owner], peer.EndsRequest{Topic: t.ID, Partitions: share}) // Silence leaves them out.
+			theirs, _ := ask(addresses[owner], peer.EndsRequest{Topic: t.ID, Partitions: share}) // Silence leaves them out.
 			mu.Lock()
 			defer mu.Unlock()
-			maps.Copy(ends, theirs)
+			maps.Copy(offsets, theirs)
 		})
 	}
 	calls.Wait()
-	return ends
+	return offsets
 }
 
 // ownerOf waits for no failover.
@@ -158,6 +159,11 @@ func indexOf(t catalog.Topic, number int32) int {
 func numberOf(index int) int32 { return int32(max(index, 0)) }
 
 func (b *Broker) answerEndOffsets(ctx context.Context, req peer.EndsRequest) (map[int32]int64, error) {
+	return b.offsetsOf(req, func(c charge) (int64, error) { return b.endOffset(ctx, c) })
+}
+
+// offsetsOf leaves out the partitions that are not this broker's, and those for which find fails.
+func (b *Broker) offsetsOf(req peer.EndsRequest, find func(charge) (int64, error)) (map[int32]int64, error) {
 	t, err := b.opts.Catalog.CachedTopic(req.Topic)
 	if err != nil {
 		return nil, err
@@ -169,7 +175,7 @@ func (b *Broker) answerEndOffsets(ctx context.Context, req peer.EndsRequest) (ma
 	var mu sync.Mutex
 	var reads errgroup.Group
 	reads.SetLimit(partitionsAtOnce)
-	ends := map[int32]int64{}
+	offsets := map[int32]int64{}
 	for _, number := range req.Partitions {
 		index := indexOf(t, number)
 		o, _, err := b.directory.Find(ns, bundle.Hash(t.Name.Partition(index)))
@@ -177,16 +183,16 @@ func (b *Broker) answerEndOffsets(ctx context.Context, req peer.EndsRequest) (ma
 			continue
 		}
 		reads.Go(func() error {
-			end, err := b.endOffset(ctx, charge{Resolved: catalog.Resolved{Namespace: ns, Topic: t, Partition: index}, epoch: o.Epoch})
+			offset, err := find(charge{Resolved: catalog.Resolved{Namespace: ns, Topic: t, Partition: index}, epoch: o.Epoch})
 			if err == nil {
 				mu.Lock()
 				defer mu.Unlock()
-				ends[number] = end
+				offsets[number] = offset
 			}
 			return nil
 		})
 	}
-	return ends, reads.Wait()
+	return offsets, reads.Wait()
 }
 
 // endOffset loads a partition only if its records cannot tell, as after a crash.

@@ -2,6 +2,7 @@ package peer
 
 import (
 	"geminga/internal/base/name"
+	"geminga/internal/cluster/group"
 	"geminga/internal/topics/catalog"
 )
 
@@ -15,6 +16,12 @@ var (
 	// EndOffsets asks the owner of some partitions for their next offsets. It leaves out
 	// those that it cannot tell.
 	EndOffsets = Method[EndsRequest, map[int32]int64]{"end-offsets"}
+	// StartOffsets is EndOffsets for the first that may be read.
+	StartOffsets = Method[StartsRequest, map[int32]int64]{"start-offsets"}
+	// GroupIDs lists the groups of a shard.
+	GroupIDs = Method[GroupIDsRequest, []string]{"group-ids"}
+	// GroupReport asks a coordinator for a group, which is nil if there is none.
+	GroupReport = Method[GroupReportRequest, *group.Report]{"group-report"}
 )
 
 // GroupShard names a partition of a namespace's group log.
@@ -50,4 +57,22 @@ type Promise struct {
 type EndsRequest struct {
 	Topic      catalog.ID `json:"topic"`
 	Partitions []int32    `json:"partitions"`
+}
+
+// StartsRequest says whether partitions may be loaded for the answer.
+type StartsRequest struct {
+	EndsRequest
+	Load bool `json:"load"`
+}
+
+// GroupIDsRequest may name a topic that the groups must use.
+type GroupIDsRequest struct {
+	Shard GroupShard  `json:"shard"`
+	Topic *catalog.ID `json:"topic"`
+}
+
+// GroupReportRequest names a group.
+type GroupReportRequest struct {
+	Namespace name.Namespace `json:"namespace"`
+	Group     string         `json:"group"`
 }

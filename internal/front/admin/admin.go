@@ -54,6 +54,7 @@ type Broker interface {
 	clusterBroker
 	offloadBroker
 	describeBroker
+	groupBroker
 }
 
 // Options configures a Server. Every field but Dial and Trail is required.

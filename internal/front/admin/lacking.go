@@ -15,7 +15,6 @@ var lackingRoutes = slices.Concat(
 	lackingFamily("It has no scalable topics; use a partitioned topic.", "/admin/v2/scalable", "/admin/v2/segments"),
 	lackingFamily("Its metadata is in etcd, and cannot be migrated to another kind of store.", "/admin/v2/metadata"),
 	lackingFamily("It has no proxy; clients connect to the brokers.", "/proxy-stats"),
-	lackingFamily("It takes no messages over REST; use a client, or geminga produce.", "/topics"),
 	lackingFamily("It has no v1 names, which hold a cluster; use tenant/namespace/topic under /admin/v2.",
 		"/admin/properties", "/admin/namespaces", "/admin/persistent", "/admin/non-persistent", "/admin/clusters", "/admin/brokers",
 		"/admin/broker-stats", "/admin/resource-quotas", "/admin/schemas", "/admin/functions", "/lookup/v2/destination"),
@@ -23,7 +22,7 @@ var lackingRoutes = slices.Concat(
 
 // Serves reports whether the paths with this first segment are the Server's to answer.
 func Serves(first string) bool {
-	return first == "admin" || first == "lookup" || first == "proxy-stats" || first == "topics"
+	return first == "admin" || first == "lookup" || first == "proxy-stats"
 }
 
 // lackingFamily refuses every request under some prefixes.

@@ -44,12 +44,28 @@ func (a response) send(w http.ResponseWriter) {
 	_, _ = w.Write(a.body)                                                          // Only the client could be told.
 }
 
+// thenRelease returns a handler's result. It calls release once that has been sent, or now if there is an error.
+func (a response) thenRelease(release func(), err error) (any, error) {
+	if err != nil {
+		release()
+		return nil, err
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		defer release()
+		a.send(w)
+	}), nil
+}
+
 // relayedMessage leaves the entry packed, for the broker that was asked to open.
 func relayedMessage(stored topic.Stored) (response, error) {
 	if base64.StdEncoding.EncodedLen(len(stored.Entry)) > maxRelayedBytes-1<<10 {
 		return response{}, fail(http.StatusPreconditionFailed, "%s is too large to be relayed; ask the topic's owner, which a lookup names", stored.ID)
 	}
-	body, err := json.Marshal(stored)
+	return jsonResponse(stored)
+}
+
+func jsonResponse(value any) (response, error) {
+	body, err := json.Marshal(value)
 	return response{http.Header{"Content-Type": {"application/json"}}, body}, err
 }
 

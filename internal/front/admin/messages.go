@@ -53,14 +53,7 @@ func (s *Server) readMessage(ctx context.Context, r *request, path string, here 
 	default:
 		answer, err = describeMessage(stored)
 	}
-	if err != nil {
-		release()
-		return nil, err
-	}
-	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		defer release()
-		answer.send(w)
-	}), nil
+	return answer.thenRelease(release, err)
 }
 
 func (s *Server) peek(ctx context.Context, r *request) (any, error) {

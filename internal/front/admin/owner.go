@@ -77,9 +77,14 @@ func (e errand[T]) run(ctx context.Context, s *Server, r *request, partition nam
 	if r.relayed() {
 		return e.runHere(ctx, s, partition)
 	}
+	return whileMoving(ctx, func() (T, error) { return e.attempt(ctx, s, r, partition) })
+}
+
+// whileMoving repeats an attempt for as long as a hand-over could explain its failure.
+func whileMoving[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
 	start := time.Now()
 	for pause := firstMovePause; ; pause *= 2 {
-		result, err := e.attempt(ctx, s, r, partition)
+		result, err := attempt()
 		if err == nil || explain(err).status != http.StatusServiceUnavailable || time.Since(start)+pause > movePatience {
 			return result, err
 		}

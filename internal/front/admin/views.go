@@ -16,7 +16,7 @@ const (
 	topicViewPath = viewsPath + "/topics/{domain}/{tenant}/{namespace}/{topic}"
 )
 
-var viewRoutes = slices.Concat(searchRoutes, describeRoutes)
+var viewRoutes = slices.Concat(searchRoutes, describeRoutes, browseRoutes, groupRoutes)
 
 // ServesView reports whether a path among geminga's own routes is one of this package's.
 func ServesView(path string) bool {

@@ -27,6 +27,8 @@ type Message struct {
 	// SchemaVersion is nil if the message names none.
 	SchemaVersion *int64     `json:"schemaVersion,omitempty"`
 	Properties    []Property `json:"properties"`
+	// PropertiesOmitted counts those that did not fit in 64 KiB.
+	PropertiesOmitted int `json:"propertiesOmitted,omitempty"`
 	// Key is nil if there is none, and Value if it is null.
 	Key   *Payload `json:"key"`
 	Value *Payload `json:"value"`

@@ -76,6 +76,12 @@ type MemberDescription struct {
 	Assigned, Target []Partition
 }
 
+// ClassicTopics returns those that a consumer in a stable classic group subscribes to.
+func (m MemberDescription) ClassicTopics() []string {
+	topics, _ := subscribedTopics(m.Metadata)
+	return topics
+}
+
 // Bytes is about how large the description is, if nothing in it is shared.
 func (d Description) Bytes() (n int) {
 	for _, m := range d.Roll {

@@ -1,5 +1,5 @@
-// Package avro parses Avro definitions, and says whether one can read what
-// another wrote. It does no I/O, and keeps nothing between calls.
+// Package avro parses Avro definitions, says whether one can read what another
+// wrote, and shows a datum as JSON. It does no I/O, and keeps nothing between calls.
 //
 // It follows Avro's Java library as Pulsar uses it, since that decides what
 // applications send. The Go libraries refuse some of it: defaults that do not

@@ -1,5 +1,5 @@
-// Package protonative parses Pulsar's PROTOBUF_NATIVE definitions, and says
-// whether one can read what another wrote. It does no I/O.
+// Package protonative parses Pulsar's PROTOBUF_NATIVE definitions, says whether
+// one can read what another wrote, and shows a message as JSON. It does no I/O.
 //
 // It works on bare descriptors. Linking them would refuse what clients send,
 // such as a file that is listed twice, and is not meant for hostile input.
@@ -27,9 +27,11 @@ const (
 
 // Schema is a parsed definition.
 type Schema struct {
-	root      string // Names are in full, after a dot.
-	messages  map[string]*pb.DescriptorProto
-	nameBytes int
+	root     string // Names are in full, after a dot.
+	messages map[string]*pb.DescriptorProto
+	// enums has the symbols of each by number.
+	enums                map[string]map[int32]string
+	nameBytes, enumBytes int
 	// Canonical does not depend on the order of files, which the Go client
 	// changes from run to run.
 	Canonical []byte
@@ -55,14 +57,14 @@ func Parse(data []byte) (*Schema, error) {
 		return nil, fmt.Errorf("its fileDescriptorSet lacks the root file %.200q", definition.RootFile)
 	}
 
-	s := &Schema{root: "." + definition.Root, messages: map[string]*pb.DescriptorProto{}}
+	s := &Schema{root: "." + definition.Root, messages: map[string]*pb.DescriptorProto{}, enums: map[string]map[int32]string{}}
 	for _, file := range set.File {
 		file.SourceCodeInfo = nil
 		scope := ""
 		if file.GetPackage() != "" {
 			scope = "." + file.GetPackage()
 		}
-		if err := s.index(scope, file.MessageType); err != nil {
+		if err := s.index(scope, file.MessageType, file.EnumType); err != nil {
 			return nil, err
 		}
 	}
@@ -74,7 +76,8 @@ func Parse(data []byte) (*Schema, error) {
 	return s, err
 }
 
-func (s *Schema) index(scope string, messages []*pb.DescriptorProto) error {
+func (s *Schema) index(scope string, messages []*pb.DescriptorProto, enums []*pb.EnumDescriptorProto) error {
+	s.indexEnums(scope, enums)
 	for _, m := range messages {
 		name := scope + "." + m.GetName()
 		if s.nameBytes += len(name); s.nameBytes > maxNameBytes {
@@ -88,11 +91,25 @@ func (s *Schema) index(scope string, messages []*pb.DescriptorProto) error {
 			}
 			f.JsonName = nil // Only some languages' generators keep it.
 		}
-		if err := s.index(name, m.NestedType); err != nil {
+		if err := s.index(name, m.NestedType, m.EnumType); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// indexEnums refuses no definition. The values of an enum that it leaves out are shown as numbers.
+func (s *Schema) indexEnums(scope string, enums []*pb.EnumDescriptorProto) {
+	for _, e := range enums {
+		if s.enumBytes += len(scope) + len(e.GetName()); s.enumBytes > maxNameBytes {
+			return
+		}
+		symbols := map[int32]string{}
+		for _, v := range slices.Backward(e.Value) { // The first of some aliases wins.
+			symbols[v.GetNumber()] = v.GetName()
+		}
+		s.enums[scope+"."+e.GetName()] = symbols
+	}
 }
 
 // CanRead returns why some message that was written with writer cannot be read
