@@ -16,6 +16,7 @@ import (
 	"geminga/internal/front/kafka"
 	"geminga/internal/front/ops"
 	"geminga/internal/front/pulsar"
+	"geminga/internal/front/web"
 	"geminga/internal/topics/access"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/schema"
@@ -28,6 +29,7 @@ type fronts struct {
 	pulsar  *pulsar.Server
 	kafka   *kafka.Server
 	admin   *admin.Server
+	web     *web.Server
 	backup  backup.Reader
 	restore *backup.Restorer
 	stops   stops
@@ -98,6 +100,7 @@ func (n *Node) runBroker(ctx context.Context, store meta.Backend, storage storag
 	f.stops.addSure(f.kafka.Close)
 	f.stops.push(b.Close)
 	f.stops.addSure(unfollow)
+	f.stops.addSure(f.web.Close) // Its clients' last sends need the broker.
 	return f, nil
 }
 
@@ -150,6 +153,7 @@ func (n *Node) newFronts(b *broker.Broker, topics *catalog.Catalog, store meta.B
 			},
 		}),
 	}
+	f.web = n.newWeb(f, schemas, guard)
 	f.kafka = kafka.NewServer(kafka.Options{
 		Broker: b, Catalog: topics, Schemas: schemas, Auth: n.auth, Guard: guard, Trail: n.trail, Limits: f.pulsar.Limits(), Logger: n.log,
 		Name: n.name, ClusterID: cluster.String(), Patience: s.KeepAlive, MaxMessageSize: s.MaxMessageSize, ListingBytes: n.allowed.listings,

@@ -8,6 +8,7 @@ import (
 	"geminga/internal/base/auth"
 	"geminga/internal/front/console"
 	"geminga/internal/front/ops"
+	"geminga/internal/front/web"
 )
 
 var errNotSuperuser = errors.New("only a superuser may call this route")
@@ -25,7 +26,11 @@ func (n *Node) guard(next http.Handler) http.Handler {
 			n.serveConsole(w, r)
 			return
 		}
-		if err := browsers.check(r); err != nil {
+		invited, answered := web.Invite(w, r, s.Web.AllowedOrigins)
+		if answered {
+			return
+		}
+		if err := browsers.check(r); err != nil && !invited {
 			ops.Refuse(w, http.StatusForbidden, err)
 			return
 		}
@@ -33,7 +38,7 @@ func (n *Node) guard(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		id, err := n.auth.IdentifyRequest(r)
+		id, err := n.auth.IdentifyRequest(web.WithTokenHeader(r))
 		switch {
 		case errors.Is(err, auth.ErrUnavailable):
 			ops.Refuse(w, http.StatusServiceUnavailable, err)

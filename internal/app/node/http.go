@@ -16,6 +16,7 @@ import (
 	"geminga/internal/front/admin"
 	"geminga/internal/front/console"
 	"geminga/internal/front/ops"
+	"geminga/internal/front/web"
 )
 
 const (
@@ -81,6 +82,8 @@ func (n *Node) routeHTTP() http.Handler {
 		switch f, running := n.serving.Load(), n.running.Load(); {
 		case f != nil && strings.HasPrefix(r.URL.Path, peer.Prefix):
 			n.servePeer(f, w, r)
+		case web.Serves(r.URL.Path):
+			n.serveWeb(w, r)
 		case !admin.Serves(first):
 			mux.ServeHTTP(w, r)
 		case running == nil:

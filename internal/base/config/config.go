@@ -52,6 +52,7 @@ type Settings struct {
 	Trash     Trash
 	Offload   Offload
 	Kafka     Kafka
+	Web       Web
 
 	ClusterName       string
 	BindAddress       string

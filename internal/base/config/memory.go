@@ -93,6 +93,7 @@ func (s *Settings) fittedSizes(roles Roles) []fittedSize {
 		{"maxMessagePublishBufferSizeInMB", &s.PublishBufferSize, roles.Broker, false},
 		{"managedLedgerCacheSizeMB", &s.CacheSize, roles.Broker, true},
 		{"managedLedgerMaxReadsInFlightSizeInMB", &s.ReadsInFlightSize, roles.Broker, false},
+		{"webSocketPulsarClientMemoryLimitInMB", &s.Web.MemorySize, roles.Broker, false},
 		{"dbStorage_writeCacheMaxSizeMb", &s.WriteCacheSize, roles.Bookie, false},
 		{"dbStorage_readAheadCacheMaxSizeMb", &s.ReadCacheSize, roles.Bookie, true},
 	}

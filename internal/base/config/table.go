@@ -290,6 +290,7 @@ var table = []section{
 		help:  "How often topics are checked for retention, TTL, expired subscriptions, inactivity and compaction.",
 	}}},
 
+	webSection,
 	memorySection,
 	lifetimeSection,
 	offloadSection,

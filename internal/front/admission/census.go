@@ -30,8 +30,11 @@ type Census struct {
 func (c *Census) Refused() int64 { return c.refused.Load() }
 
 // Seat returns a socket's place in the census, which does not count it yet.
-func (c *Census) Seat(socket net.Conn) Seat {
-	host, _, _ := net.SplitHostPort(socket.RemoteAddr().String()) // Sockets with no address count as one host.
+func (c *Census) Seat(socket net.Conn) Seat { return c.SeatAt(socket.RemoteAddr().String()) }
+
+// SeatAt is Seat for the client at HOST:PORT.
+func (c *Census) SeatAt(address string) Seat {
+	host, _, _ := net.SplitHostPort(address) // Sockets with no address count as one host.
 	return Seat{census: c, host: host}
 }
 

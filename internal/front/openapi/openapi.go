@@ -92,6 +92,9 @@ func (op Operation) parameters(path string) []object {
 // family is the segment after the version, as in /admin/v2/tenants.
 func family(path string) string {
 	segments := strings.SplitN(path, "/", 5)
+	if segments[1] == "ws" || segments[1] == "topics" {
+		return "messaging"
+	}
 	if last := segments[min(3, len(segments)-1)]; last != "{domain}" {
 		return strings.Trim(last, "{}")
 	}

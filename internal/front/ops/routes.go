@@ -13,6 +13,7 @@ import (
 	"geminga/internal/cluster/repair"
 	"geminga/internal/front/admin"
 	"geminga/internal/front/openapi"
+	"geminga/internal/front/web"
 	"geminga/internal/topics/access"
 )
 
@@ -74,7 +75,7 @@ func (s *Server) guarded(r route) http.HandlerFunc {
 }
 
 func (s *Server) document(context.Context, *http.Request) (any, error) {
-	operations := admin.Operations()
+	operations := append(admin.Operations(), web.Operations()...)
 	for _, r := range s.routes() {
 		operations = append(operations, r.Operation)
 	}

@@ -81,7 +81,7 @@ func (c *conn) caller() access.Caller {
 
 // acting names the client for the audit trail.
 func (c *conn) acting(ctx context.Context) context.Context {
-	return audit.WithActor(ctx, audit.Actor{Role: c.identity().Role, Address: c.socket.RemoteAddr().String()})
+	return audit.WithActor(ctx, audit.Actor{Role: c.identity().Role, Address: c.clientAddress()})
 }
 
 // authorize waits, briefly, only before it refuses.

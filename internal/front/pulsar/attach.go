@@ -1,14 +1,12 @@
 package pulsar
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"strings"
 	"time"
 
 	"geminga/internal/base/name"
@@ -105,7 +103,7 @@ func (s *Server) rehearse(ctx context.Context, t name.Topic, attach, detach *pb.
 	case <-ctx.Done():
 		return nil
 	}
-	answer, err := s.rehearseAt(ctx, cmp.Or(next.NodeAddress, strings.TrimPrefix(next.ServiceURL, "pulsar://")), attach, detach)
+	answer, err := s.rehearseAt(ctx, nodeAddress(next), attach, detach)
 	if err != nil {
 		s.opts.Logger.Warn("cannot pass a client's request on to its topic's new owner", "topic", t.String(), "broker", next.Name, "cause", err)
 		return nil

@@ -29,7 +29,7 @@ func (c *conn) handleConnect(cmd *pb.CommandConnect) error {
 		cmd.GetFeatureFlags().GetSupportsBrokerEntryMetadata()
 	c.liveness.greeted.Store(true)
 	c.reply(&pb.BaseCommand{Type: pb.BaseCommand_CONNECTED.Enum(), Connected: &pb.CommandConnected{
-		ServerVersion:   new("geminga " + c.server.opts.Version),
+		ServerVersion:   new(c.serverVersion()),
 		ProtocolVersion: new(min(cmd.GetProtocolVersion(), protocolVersion)),
 		MaxMessageSize:  new(int32(c.server.opts.MaxMessageSize)),
 		FeatureFlags:    &pb.FeatureFlags{SupportsTopicWatchers: new(true), SupportsGetPartitionedMetadataWithoutAutoCreation: new(true)},
@@ -50,7 +50,7 @@ func (c *conn) clientInfo(clientName string, metadata []*pb.KeyValue) (topic.Cli
 		return topic.ClientInfo{}, fmt.Errorf("%w: a client's name and properties take %d bytes, over the limit of %d", topic.ErrNotAllowed, size, maxInfoBytes)
 	}
 	return topic.ClientInfo{
-		Name: clientName, Address: c.socket.RemoteAddr().String(), Version: c.clientVersion,
+		Name: clientName, Address: c.clientAddress(), Version: c.clientVersion,
 		Metadata: toMap(metadata), Since: time.Now(),
 	}, nil
 }

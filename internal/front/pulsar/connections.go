@@ -8,7 +8,7 @@ func (c *conn) countArrival() error { return c.seat.Arrive(c.server.opts.Broker.
 
 // countClient is for a connection that has said who it is. It tells a client that it refuses.
 func (c *conn) countClient() error {
-	if c.identity().Node {
+	if c.identity().Node || c.session.delegated { // A web client is counted where it came in.
 		c.seat.Leave()
 		return nil
 	}

@@ -25,6 +25,9 @@ type session struct {
 	// These are set by CONNECT.
 	method    string
 	refreshed chan struct{} // Holds a token after a refresh. Nil if none will be asked for.
+	// delegated says that a node acts for the web client whose address is delegator.
+	delegated bool
+	delegator string
 }
 
 // identity is safe from any goroutine. Its role never changes once the client is connected.
@@ -44,11 +47,14 @@ func (c *conn) authenticate(cmd *pb.CommandConnect) error {
 	if err != nil {
 		return c.turnAway(err)
 	}
-	c.session.identity.Store(&id)
+	c.session.identity.Store(new(c.delegate(id, cmd)))
 	return nil
 }
 
 func (c *conn) identify(data []byte, proxied bool) (auth.Identity, error) {
+	if _, local := c.socket.(localConn); local {
+		return auth.Identity{Node: true}, nil
+	}
 	defer c.pause()()
 	return c.server.opts.Auth.Identify(c.ctx, auth.Credentials{
 		Method: c.session.method, Data: config.Secret(data), TLS: trust.StateOf(c.socket), Proxied: proxied,
