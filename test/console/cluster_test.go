@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 	"testing"
 
 	"github.com/apache/pulsar-client-go/pulsar"
 
+	"geminga/internal/base/meta"
+	"geminga/internal/base/meta/etcdstore"
 	"geminga/test/harness"
 )
 
@@ -27,6 +30,7 @@ func TestCluster(t *testing.T) {
 	t.Run("a bundle is split and moved", func(t *testing.T) { splitAndMove(t, nodes[0]) })
 	t.Run("the charts follow the traffic", func(t *testing.T) { chartsFollow(t, nodes[1]) })
 	t.Run("a broker is cordoned and drained", func(t *testing.T) { cordonAndDrain(t, nodes[0]) })
+	t.Run("doctor makes a repair", func(t *testing.T) { doctorRepairs(t, c.MetadataURL(), nodes[0]) })
 	t.Run("a node with no broker shows what it can", func(t *testing.T) {
 		p := open(t, storage.HTTPURL, "")
 		p.see("This node is not a broker")
@@ -158,4 +162,28 @@ func cordonAndDrain(t *testing.T, n *harness.Node) {
 	p.click("Uncordon n2")
 	p.see("n2 is back in service")
 	expect("standing", "active")
+}
+
+func doctorRepairs(t *testing.T, metadataURL string, n *harness.Node) {
+	const topic = "/admin/v2/persistent/public/default/nameless"
+	n.MustDo(t, http.MethodPut, topic, "")
+	names := n.MustDo(t, http.MethodGet, "/admin/v2/geminga/metadata/records?prefix=catalog/names/topics/", "")
+	key := regexp.MustCompile(`catalog/names/topics/[^"]+/nameless`).FindString(names)
+	p := open(t, n.HTTPURL, "#/doctor")
+	url, err := etcdstore.ParseURL(metadataURL)
+	p.must(err)
+	store, err := etcdstore.Dial(t.Context(), etcdstore.DialOptions{URL: url})
+	p.must(err)
+	defer func() { _ = store.Close() }()
+	_, err = store.Commit(t.Context(), meta.Txn{Then: []meta.Op{meta.Delete(key)}})
+	p.must(err)
+
+	p.click("Run doctor")
+	p.see("has lost its name", "Remedy")
+	p.click("Repair")
+	p.see("give the topic its name again")
+	p.shot("doctor-repair")
+	p.click("Repair")
+	p.see("The repair was made", "No damage was found")
+	n.MustDo(t, http.MethodGet, topic+"/subscriptions", "")
 }

@@ -126,6 +126,7 @@ func TestARoleWithFewGrantsSeesOnlyWhatItMay(t *testing.T) {
 	p.signIn(token(t, "reader"))
 	p.see("Signed in as reader", "public/granted")
 	p.gone("withheld")
+	p.until("no link to a superuser's page", `!document.querySelector('a[href="#/trash"]')`)
 	p.shot("few-grants")
 	for _, address := range []string{"#/brokers", "#/bookies", "#/ring/public/granted", "#/trash", "#/audit"} {
 		p.visit(address)
@@ -165,6 +166,7 @@ func TestTheKeyboardIsEnough(t *testing.T) {
 	p.awaitFocus("Cancel")
 	p.press(kb.Escape)
 	p.awaitFocus(split)
+	p.until("the button to be ready again", "!document.activeElement.ariaBusy")
 	if n := p.asked(http.MethodPut); n != 0 {
 		t.Fatalf("Escape sent %d changes", n)
 	}

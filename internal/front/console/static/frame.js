@@ -3,6 +3,7 @@
 import { storedAuthorization } from "./lib/credentials.js";
 import { h, patch, svg } from "./lib/dom.js";
 import { href } from "./lib/router.js";
+import { caller } from "./lib/session.js";
 import { button, select, toasts } from "./lib/widgets.js";
 
 /** @type {[string, [string, string, string][]][]} groups of sections, each with its name, title and icon */
@@ -24,6 +25,8 @@ const sections = [
   ]],
 ];
 
+const superuserGroups = ["Cluster", "Upkeep"];
+
 const themeKey = "geminga.theme";
 
 export const content = h("main", { tabindex: -1 });
@@ -36,7 +39,8 @@ export function brand() {
 
 /** @param {string | undefined} current */
 export function markSection(current) {
-  patch(navigation, sections.map(([group, links]) => [
+  const offered = sections.filter(([group]) => caller()?.superuser !== false || !superuserGroups.includes(group));
+  patch(navigation, offered.map(([group, links]) => [
     group && h("span", null, group),
     links.map(([section, title, icon]) =>
       h("a", { href: href([section]), "aria-current": section === current && "page" },
@@ -44,15 +48,19 @@ export function markSection(current) {
   ]));
 }
 
-/**
- * @param {import("./lib/session.js").Caller | undefined} caller
- * @param {{signIn(): void, signOut(): void}} acts
- */
-export function showAccount(caller, { signIn, signOut }) {
+/** @param {() => void} signIn */
+export function showAccount(signIn) {
+  const user = caller();
   patch(account,
-    caller?.role && h("p", { class: "muted" }, "Signed in as ", h("strong", { class: "name" }, caller.role)),
-    storedAuthorization() ? button("Sign out", signOut) : caller?.authentication && button("Sign in", signIn),
-    caller && h("p", { class: "muted name version" }, `${caller.cluster} · ${caller.version}`));
+    user?.role && h("p", { class: "muted" }, "Signed in as ", h("strong", { class: "name" }, user.role)),
+    storedAuthorization() ? button("Sign out", signOut) : user?.authentication && button("Sign in", signIn),
+    user && h("p", { class: "muted name version" }, `${user.cluster} · ${user.version}`));
+}
+
+/** A reload forgets all that the pages hold. */
+function signOut() {
+  sessionStorage.clear();
+  location.reload();
 }
 
 function themeChooser() {

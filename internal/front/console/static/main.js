@@ -5,7 +5,7 @@ import { content, frame, markSection, showAccount } from "./frame.js";
 import { credentialEvents, storeAuthorization, storedAuthorization } from "./lib/credentials.js";
 import { h } from "./lib/dom.js";
 import { href, resolve } from "./lib/router.js";
-import { caller, identify } from "./lib/session.js";
+import { identify } from "./lib/session.js";
 import { empty, failure, header } from "./lib/widgets.js";
 import { signInForm } from "./signin.js";
 import { routes as topicRoutes } from "./topics/routes.js";
@@ -42,27 +42,17 @@ function showPage() {
   });
 }
 
-function focusTitle() {
-  content.querySelector("h1")?.focus({ preventScroll: true });
-}
-
 /** @param {string} [problem] why the credentials in use no longer do */
 function showSignIn(problem) {
   storeAuthorization(null);
-  show(() => signInForm(problem, () => enter().then(focusTitle)));
+  show(() => signInForm(problem));
   content.querySelector("input")?.focus();
 }
 
 async function enter() {
   if (!(await identify())) return; // The rejection has brought up the form.
-  showAccount(caller(), { signIn: () => showSignIn(), signOut });
+  showAccount(() => showSignIn());
   showPage();
-}
-
-/** A reload forgets all that the pages hold. */
-function signOut() {
-  sessionStorage.clear();
-  location.reload();
 }
 
 credentialEvents.addEventListener("rejected", (event) => {
@@ -71,7 +61,7 @@ credentialEvents.addEventListener("rejected", (event) => {
 });
 addEventListener("hashchange", () => {
   showPage();
-  focusTitle();
+  content.querySelector("h1")?.focus({ preventScroll: true });
 });
 document.body.replaceChildren(...frame);
 void enter();

@@ -6,11 +6,8 @@ import { h, patch } from "./lib/dom.js";
 import { verify } from "./lib/session.js";
 import { field, messageOf, notice, prose } from "./lib/widgets.js";
 
-/**
- * @param {string | undefined} problem why the last credentials no longer do
- * @param {() => unknown} signedIn
- */
-export function signInForm(problem, signedIn) {
+/** @param {string | undefined} problem why the last credentials no longer do */
+export function signInForm(problem) {
   const token = h("input", { name: "token", type: "password", autocomplete: "off" });
   const user = h("input", { name: "user", autocomplete: "username", autocapitalize: "none", spellcheck: "false" });
   const password = h("input", { name: "password", type: "password", autocomplete: "current-password" });
@@ -30,7 +27,7 @@ export function signInForm(problem, signedIn) {
         const offered = authorization();
         await verify(offered);
         storeAuthorization(offered);
-        signedIn();
+        location.reload(); // The pages may hold what another role saw.
       } catch (error) {
         patch(refusal, notice("bad", prose(messageOf(error))));
       }

@@ -87,9 +87,9 @@ export function auditPage(page) {
 
   /** @type {(name: string, placeholder: string) => HTMLElement} */
   const input = (name, placeholder) => h("input", { name, placeholder, value: filter(name), autocomplete: "off", spellcheck: "false" });
-  const form = h("form", { class: "toolbar", role: "search", onsubmit },
+  const form = h("form", { class: "toolbar filters", role: "search", onsubmit },
     field("Name starts with", input("name", "tenant/namespace")),
-    field("Who", input("actor", "role, address or policy")),
+    field("Who", input("actor", "role, host or policy")),
     field("Kind", input("kind", "topic")),
     field("Cause", select("cause", ["", ...causes].map((cause) => [cause, cause || "Any cause"]), filter("cause"), () => form.requestSubmit())),
     field("When", select("hours", periods, filter("hours"), () => form.requestSubmit())),

@@ -45,7 +45,7 @@ async function load(signal) {
  * @param {Drain} drain
  */
 function drainNotice(broker, drain) {
-  if (drain.done) return notice("good", `${broker.name} is drained, and can be stopped.`);
+  if (drain.done) return notice("good", `${broker.name} is drained: it owns no bundle, and has no topic loaded.`);
   if (drain.takers === 0) return notice("warn", `${broker.name} cannot be drained: no other broker can take its bundles.`);
   return notice("info", `${broker.name} is draining: ${plural(drain.bundles, "bundle")} and ${plural(drain.topics, "loaded topic")} to go.`);
 }
@@ -58,7 +58,7 @@ function brokerTable(brokers, refresh) {
   const { name, state, bundles, cpu, memory } = brokerColumns;
   /** @type {import("./nodes.js").Column<Broker>[]} */
   const columns = [
-    { ...name, cell: (b) => [name.cell(b), h("div", { class: "detail nowrap" }, b.serviceUrl), h("div", { class: "detail name" }, b.version)] },
+    { ...name, cell: (b) => [name.cell(b), " ", h("span", { class: "detail name" }, b.version), h("div", { class: "detail nowrap" }, b.serviceUrl)] },
     state,
     bundles,
     { title: "Loaded topics", numeric: true, cell: (b) => (b.load ? count(b.load.topics) : unknown) },

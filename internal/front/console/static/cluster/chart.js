@@ -69,8 +69,13 @@ export function chart(title, samples, series, format, step = 1000) {
   const colour = (/** @type {number} */ i) => ({ color: `var(--series-${i})` });
 
   const lines = series.map((s, i) => svg("g", { style: colour(i) }, runsOf(samples, s).map((run) => {
-    const line = "M" + run.map((point) => `${x(point.time)} ${y(point.value)}`).join("L") + "h0"; // A lone point shows as a dot.
-    return [svg("path", { class: "area", d: `${line}V${height}H${x(run[0].time)}Z` }), svg("path", { class: "line", d: line })];
+    const points = run.map((point) => `${x(point.time)} ${y(point.value)}`);
+    const line = "M" + points.join("L");
+    return [
+      svg("path", { class: "area", d: `${line}V${height}H${x(run[0].time)}Z` }),
+      svg("path", { class: "line", d: line }),
+      svg("path", { class: "line end", d: `M${points.at(-1)}h0` }), // A circle would be stretched with the plot.
+    ];
   })));
   const readings = samples.map((sample) =>
     svg("path", { class: "reading", d: `M${x(sample.time)} 0V${height}`, key: sample.time },

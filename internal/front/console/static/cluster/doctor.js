@@ -146,7 +146,7 @@ function repair(finding) {
     async act() {
       const { outcomes } = await conclusion(await request("POST", `${ops}/doctor/repair`, { body: { findings: [finding.id] } }));
       if (!outcomes[0].done) throw new Error(outcomes[0].reason);
-      return "Repaired.";
+      return "The repair was made.";
     },
   });
 }

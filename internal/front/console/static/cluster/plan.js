@@ -2,6 +2,7 @@
 
 import { get, ops } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { plural } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { href } from "../lib/router.js";
 import { card, notice, prose, table } from "../lib/widgets.js";
@@ -26,12 +27,12 @@ function view({ moves, splits, advice, waiting }) {
     ...(splits ?? []).map((split) => ({ ...split, step: "Split" })),
   ];
   return [
-    advice.needed !== advice.current && notice("info", h("strong", null, `Brokers: ${advice.current} now, ${advice.needed} advised. `), prose(advice.reason)),
+    advice.needed !== advice.current && notice("info", h("strong", null, `${plural(advice.needed, "broker")} would suit this load, not ${advice.current}. `), prose(advice.reason)),
     table("Planned steps", [
       { title: "Bundle", cell: ({ bundle }) => bundleLink(bundle) },
       { title: "Step", cell: ({ step }) => step },
       { title: "Why", cell: ({ reason }) => prose(reason) },
-    ], steps, { empty: h("p", { class: "muted" }, waiting ? ["Nothing is planned yet. ", prose(waiting)] : "No bundle needs to be moved or split.") }),
+    ], steps, { empty: h("p", { class: "muted" }, waiting ? `Nothing is planned yet: ${waiting}` : "No bundle needs to be moved or split.") }),
   ];
 }
 

@@ -39,6 +39,12 @@ const sizeOf = (items) => bytes(items.reduce((sum, item) => sum + item.bytes, 0)
 /** @param {string[]} warnings */
 const listOf = (warnings) => h("ul", null, warnings.map((warning) => h("li", null, warning)));
 
+/**
+ * The server's remedy names a flag of the command, which is a field here.
+ * @param {Error} error
+ */
+const reasonOf = (error) => error.message.replace(/ with --as\b/, " under “Restore as”");
+
 /** @param {import("../lib/router.js").Page} page */
 export function trashPage(page) {
   const pager = new Pager(rowsAtOnce, () => region.redraw());
@@ -99,7 +105,7 @@ async function restore(item, signal, report) {
   const route = `${ops}/trash/restore`;
   /** @type {string[] | null} */
   const warnings = await send("POST", route, { body: { id: item.id, dryRun: true }, signal }).then((trial) => trial.warnings, (error) => {
-    if (error instanceof ApiError && error.status === 409) return [error.message];
+    if (error instanceof ApiError && error.status === 409) return [reasonOf(error)];
     throw error;
   });
   return ask({
@@ -112,7 +118,9 @@ async function restore(item, signal, report) {
     confirm: "Restore",
     async act(form) {
       /** @type {Restored} */
-      const restored = await send("POST", route, { body: { id: item.id, as: form.get("as") } });
+      const restored = await send("POST", route, { body: { id: item.id, as: form.get("as") } }).catch((error) => {
+        throw new Error(reasonOf(error));
+      });
       report(restored);
       return `${restored.as} is restored.`;
     },

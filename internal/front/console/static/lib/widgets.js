@@ -120,7 +120,7 @@ export function empty(title, ...children) {
  * @returns {Child}
  */
 export function prose(text) {
-  return (text.charAt(0).toUpperCase() + text.slice(1)).split(/`([^`]+)`/).map((part, i) => (i % 2 ? h("code", null, part) : part));
+  return text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? h("code", null, part) : part));
 }
 
 /** @param {unknown} error */
