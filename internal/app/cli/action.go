@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"geminga/internal/base/name"
 )
@@ -42,6 +43,18 @@ func newAction(cmd *cobra.Command, run actionFunc) *cobra.Command {
 func newAskingAction(cmd *cobra.Command, run actionFunc) *cobra.Command {
 	cmd.Flags().BoolP("yes", "y", false, "do not ask")
 	return newAction(cmd, run)
+}
+
+// explainNegatives is for a command that takes numbers, of which -1 would pass for a flag.
+func explainNegatives(cmd *cobra.Command) *cobra.Command {
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		unknown, ok := errors.AsType[*pflag.NotExistError](err)
+		if ok && strings.Trim(unknown.GetSpecifiedShortnames(), "0123456789") != unknown.GetSpecifiedShortnames() {
+			return usageErrorf("a negative value goes last, after --, as in: -- -%s", printable(unknown.GetSpecifiedShortnames()))
+		}
+		return cmd.Parent().FlagErrorFunc()(cmd, err)
+	})
+	return cmd
 }
 
 // examples indents the lines of a command's Example.

@@ -64,6 +64,16 @@ func (a *action) partitionCount(t name.Topic) (int, error) {
 	return layout.Partitions, err
 }
 
+// wholeOf returns the topic that t is known to be a partition of, or else t.
+func (a *action) wholeOf(t name.Topic) name.Topic {
+	if whole, index := t.SplitPartition(); index >= 0 {
+		if n, err := a.partitionCount(whole); err == nil && index < n {
+			return whole
+		}
+	}
+	return t
+}
+
 // logsOf expands a partitioned topic's name, for the routes that need one log.
 func (a *action) logsOf(t name.Topic) ([]name.Topic, error) {
 	n, err := a.partitionCount(t)

@@ -35,7 +35,7 @@ func newBrokerSettingsCommand() *cobra.Command {
 			return names, cobra.ShellCompDirectiveNoFileComp
 		}
 	}
-	return newGroupCommand("settings", "List, set and remove the settings that can change while brokers run", newBrokerSettingsListCommand(), set, remove)
+	return newGroupCommand("settings", "List, set and remove the settings that can change while brokers run", newBrokerSettingsListCommand(), explainNegatives(set), remove)
 }
 
 // A brokerSetting has the value that is in force on the broker that was asked.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -19,8 +20,10 @@ type deletion struct {
 	kind trashed.Kind
 	// name is the topic's for a subscription.
 	name, subscription string
-	path               string
-	force              bool
+	// listedAs is the name in the trash, if that is another.
+	listedAs string
+	path     string
+	force    bool
 }
 
 func (d deletion) String() string {
@@ -40,7 +43,7 @@ type deleted struct {
 
 // delete asks first unless the trash is known to be on, and says only what it has seen of the trash.
 func (a *action) delete(d deletion) error {
-	search := "trash?" + url.Values{"name": {d.name}, "kind": {string(d.kind)}, "subscription": {d.subscription}}.Encode()
+	search := "trash?" + url.Values{"name": {cmp.Or(d.listedAs, d.name)}, "kind": {string(d.kind)}, "subscription": {d.subscription}}.Encode()
 	var before, after ops.Trash
 	err := a.get(search, &before)
 	hidden := httpStatus(err) == http.StatusUnauthorized || httpStatus(err) == http.StatusForbidden
@@ -67,7 +70,8 @@ func (a *action) delete(d deletion) error {
 	}
 	if !hidden && a.get(search, &after) == nil {
 		for _, item := range slices.Backward(after.Items) {
-			if !slices.ContainsFunc(before.Items, func(old trash.Item) bool { return old.ID == item.ID }) {
+			// A subscription's item takes in the partitions on which it is deleted later.
+			if !slices.ContainsFunc(before.Items, func(old trash.Item) bool { return old.ID == item.ID && old.Partitions == item.Partitions }) {
 				result.TrashID = item.ID
 				return a.report(result, "Moved %s to the trash for %s. To bring it back: geminga trash restore %s", d, roughly(after.GracePeriodSeconds), item.ID)
 			}

@@ -45,7 +45,7 @@ func newPolicyCommand(cmd *cobra.Command, run func(a *action, r policyRequest, r
 	cmd.Flags().BoolVarP(&global, "global", "g", false, "work on a topic's global policy, which its own overrides")
 	cmd.Flags().VarP(&r.subscription, "subscription", "s", "for named-dispatch-rate, the subscription's `NAME`")
 	cmd.ValidArgsFunction = completePolicyArgs
-	return cmd
+	return explainNegatives(cmd)
 }
 
 func newPolicyCommands() []*cobra.Command {

@@ -120,8 +120,13 @@ func parseSchemaFile(text []byte) (s schemaUpload, _ error) {
 		return s, explainSchemaJSON(text, err)
 	}
 	var members map[string]json.RawMessage
-	_ = json.Unmarshal(whole, &members)          // A definition need not be an object,
-	_ = json.Unmarshal(members["type"], &s.Type) // nor its type a text.
+	_ = json.Unmarshal(whole, &members)                                         // A definition need not be an object,
+	_ = json.Unmarshal(members["type"], &s.Type)                                // nor its type a text.
+	if inner := members["schemaInfo"]; inner != nil && members["type"] == nil { // As pulsar-admin prints it.
+		members = nil
+		_ = json.Unmarshal(inner, &members)
+		_ = json.Unmarshal(members["type"], &s.Type)
+	}
 	definition := members["schema"]
 	if definition == nil {
 		definition = members["data"] // As schemas get --json has it.
@@ -135,6 +140,9 @@ func parseSchemaFile(text []byte) (s schemaUpload, _ error) {
 	}
 	if definition != nil && json.Unmarshal(definition, &s.Schema) != nil {
 		s.Schema = compactJSON(definition)
+	}
+	if s.Schema == "" && slices.Contains(definedTypes, s.Type) {
+		return s, fmt.Errorf(`a schema of type %s needs its definition in "schema"`, s.Type)
 	}
 	if members["properties"] != nil && json.Unmarshal(members["properties"], &s.Properties) != nil {
 		return s, errors.New(`its "properties" must be an object of texts, so put each value in quotes`)

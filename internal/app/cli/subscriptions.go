@@ -88,7 +88,9 @@ func newSubscriptionDeleteCommand() *cobra.Command {
 		Long:    "Delete a subscription with its backlog. " + deletionHelp,
 		Example: examples("geminga subscriptions delete orders billing"),
 	}, onSubscription(func(a *action, s subscriptionName) error {
-		return a.delete(deletion{kind: trashed.Subscription, name: s.topic.String(), subscription: s.name, path: s.path(), force: force})
+		return a.delete(deletion{
+			kind: trashed.Subscription, name: s.topic.String(), listedAs: a.wholeOf(s.topic).String(), subscription: s.name, path: s.path(), force: force,
+		})
 	}))
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "disconnect its consumers")
 	return cmd

@@ -73,6 +73,10 @@ func (s topicSearch) run(a *action, args []string) ([]view.Topic, error) {
 		if err != nil {
 			return nil, withExit(exitUsage, err)
 		}
+		// The search would give an empty list for a misspelt namespace.
+		if err := a.get(namespacePath(ns)+"/bundles", nil); httpStatus(err) == http.StatusNotFound {
+			return nil, err
+		}
 		query.Set("namespace", ns.String())
 	}
 	all := []view.Topic{}
@@ -169,11 +173,8 @@ func newTopicDeleteCommand() *cobra.Command {
 			return err
 		}
 		d := deletion{kind: trashed.Topic, name: t.String(), path: path, force: force}
-		if whole, index := t.SplitPartition(); index >= 0 {
-			// A plain topic may have a name of that form too.
-			if n, _ := a.partitionCount(whole); index < n {
-				d.kind = trashed.Partition
-			}
+		if a.wholeOf(t) != t {
+			d.kind = trashed.Partition
 		}
 		return a.delete(d)
 	}))
