@@ -121,18 +121,21 @@ func (v viewed) browse() {
 
 func (v viewed) decode() {
 	const fields = `{"type": "record", "name": "Order", "fields": [{"name": "id", "type": "long"}`
+	const noted = fields + `, {"name": "note", "type": "string", "default": ""}]}`
 	for _, version := range []struct {
 		definition string
 		value      map[string]any
 	}{
 		{fields + `]}`, map[string]any{"id": int64(1<<62 + 1)}},
-		{fields + `, {"name": "note", "type": "string", "default": ""}]}`, map[string]any{"id": int64(2), "note": "<b>"}},
+		{noted, map[string]any{"id": int64(2), "note": "<b>"}},
 	} {
 		p := v.producer(pulsar.ProducerOptions{Topic: shop + "typed", Schema: pulsar.NewAvroSchema(version.definition, nil)})
 		v.sendBatch(p, &pulsar.ProducerMessage{Value: version.value}, &pulsar.ProducerMessage{Payload: []byte{0xff}})
 	}
+	unbatched := v.producer(pulsar.ProducerOptions{Topic: shop + "typed", Schema: pulsar.NewAvroSchema(noted, nil), DisableBatching: true})
+	v.sendBatch(unbatched, &pulsar.ProducerMessage{Value: map[string]any{"id": int64(3), "note": "no version"}})
 	page := askAll[view.Messages](v, "boss", shopTopics+"typed/messages?from=earliest")
-	v.equal("the values", values(page), `{"id":4611686018427387905} /w== {"id":2,"note":"<b>"} /w==`)
+	v.equal("the values", values(page), `{"id":4611686018427387905} /w== {"id":2,"note":"<b>"} /w== {"id":3,"note":"no version"}`)
 	good, bad := page.Messages[2], page.Messages[3].Value
 	if *good.SchemaVersion != 1 || good.Value.Schema != "AVRO" || good.Value.Encoding != "json" || !strings.Contains(bad.Problem, "does not fit") {
 		v.Fatalf("got %+v, %+v and %+v", good, good.Value, bad)

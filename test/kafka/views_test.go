@@ -204,6 +204,8 @@ func (v viewed) describe() {
 		last := askOne[view.TopicDescription](v, n, "writer", shopTopics+"open?from=2&ledgers=0")
 		v.equal("the last page", fmt.Sprint(len(last.Page), last.Page[0].Name, last.Next), fmt.Sprint(1, shop+"open-partition-2", 0))
 	}
+	document := string(askOne[json.RawMessage](v, v.etcd, "stranger", "openapi.json"))
+	v.equal("whether OpenAPI has an offset as a string", strings.Contains(document, `"committed":{"type":"string"}`), true)
 	v.refused("reader", shopTopics+"Secret", http.StatusUnauthorized)
 	v.refused("boss", shopTopics+"absent", http.StatusNotFound)
 }
@@ -295,7 +297,9 @@ func (v viewed) status() {
 	if s.Leader == "" || len(s.Brokers) != 2 || len(s.Bookies) != 2 || len(s.Metadata.Members) != 1 || s.Disk.FreeBytes == 0 || s.Repair == nil {
 		v.Fatalf("the status is %+v", s)
 	}
-	v.equal("the counts", s.Counts, ops.Counts{Tenants: 2, Namespaces: 2, Topics: 6, Partitions: 8})
+	await(func() {}, func(s ops.Status) bool {
+		return s.Counts == ops.Counts{Tenants: 2, Namespaces: 2, Topics: 6, Partitions: 8}
+	})
 
 	v.brokers[1].Kill(v.T)
 	s = await(func() {}, func(s ops.Status) bool { return has(s, "too_few_bookies") })

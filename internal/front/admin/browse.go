@@ -148,7 +148,7 @@ func (s *Server) decoders(ctx context.Context, t catalog.Topic) func(schema.Vers
 		}
 		ctx, cancel := context.WithTimeout(ctx, schemaPatience)
 		defer cancel()
-		switch stored, err := s.opts.Schemas.Get(ctx, t, version); {
+		switch stored, err := s.schemaOf(ctx, t, version); {
 		case err == nil:
 			known[version] = payload.New(stored.Schema)
 		case errors.Is(err, schema.ErrNotFound):
@@ -158,4 +158,15 @@ func (s *Server) decoders(ctx context.Context, t catalog.Topic) func(schema.Vers
 		}
 		return cmp.Or(known[version], away)
 	}
+}
+
+// schemaOf gives the schema of plain bytes as the latest of a topic that has none.
+func (s *Server) schemaOf(ctx context.Context, t catalog.Topic, version schema.Version) (schema.Stored, error) {
+	switch {
+	case version != browse.Latest:
+		return s.opts.Schemas.Get(ctx, t, version)
+	case s.opts.Schemas.Typed(ctx, t):
+		return s.opts.Schemas.Latest(ctx, t)
+	}
+	return schema.Stored{}, nil
 }

@@ -26,6 +26,10 @@ const (
 	maxWork, maxEntries = 64 << 20, 10_000
 )
 
+// Latest stands for the topic's newest schema, if it has any. A Pulsar message that names no
+// version is read by it, since the Go client names none unless it batches.
+const Latest schema.Version = -1
+
 // Options says which page is wanted.
 type Options struct {
 	From Place
@@ -122,8 +126,8 @@ func (p *Page) show(id entry.ID, e entry.Entry, r record) {
 	switch {
 	case p.opts.Decoder == nil:
 		showKey, showValue = payload.Exact, payload.Exact
-	case m.SchemaVersion != nil && m.Opaque == "":
-		d := p.opts.Decoder(schema.Version(*m.SchemaVersion))
+	case r.schema != nil && m.Opaque == "":
+		d := p.opts.Decoder(*r.schema)
 		showKey, showValue = d.Key, d.Value
 	}
 	m.Key, m.Value = p.showPayload(r.key, showKey), p.showPayload(r.value, showValue)

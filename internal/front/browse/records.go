@@ -29,6 +29,8 @@ type record struct {
 	index      int
 	batched    bool
 	key, value []byte
+	// schema is the version to decode it by, or nil.
+	schema *schema.Version
 	// propertyBytes is the cost of its properties.
 	propertyBytes int
 }
@@ -94,12 +96,14 @@ func (o *opener) openPulsar(e entry.Entry, whole *record) error {
 		return err
 	}
 	o.work += min(int(m.GetUncompressedSize()), pulsarbatch.MaxPayloadBytes)
-	shared := view.Message{
+	shared := record{schema: new(Latest), Message: view.Message{
 		Protocol: whole.Protocol, Producer: jsontext.Clip(m.GetProducerName(), maxProducerBytes), SequenceID: int64(m.GetSequenceId()),
 		PublishTime: int64(m.GetPublishTime()), DeliverAt: m.GetDeliverAtTime(),
-	}
-	if version, err := schema.ParseVersion(m.GetSchemaVersion()); err == nil && version != schema.Plain {
-		shared.SchemaVersion = new(int64(version))
+	}}
+	if version, err := schema.ParseVersion(m.GetSchemaVersion()); version == schema.Plain {
+		shared.schema = nil
+	} else if err == nil {
+		shared.schema, shared.SchemaVersion = &version, new(int64(version))
 	}
 	if *whole = pulsarRecord(shared, m, m.PartitionKey != nil, packed); m.NumMessagesInBatch != nil && m.GetNumChunksFromMsg() <= 1 {
 		return o.openPulsarBatch(shared, m, packed)
@@ -118,7 +122,7 @@ func (o *opener) openPulsar(e entry.Entry, whole *record) error {
 	return nil
 }
 
-func (o *opener) openPulsarBatch(shared view.Message, m *pb.MessageMetadata, packed []byte) error {
+func (o *opener) openPulsarBatch(shared record, m *pb.MessageMetadata, packed []byte) error {
 	index := -1
 	return pulsarbatch.Each(m, packed, func(single pulsarbatch.Message) {
 		own := single.Metadata
@@ -143,9 +147,9 @@ type pulsarMetadata interface {
 	GetProperties() []*pb.KeyValue
 }
 
-func pulsarRecord(shared view.Message, m pulsarMetadata, keyed bool, value []byte) record {
-	r := record{Message: shared, value: value}
-	if m.GetNullValue() {
+func pulsarRecord(shared record, m pulsarMetadata, keyed bool, value []byte) record {
+	r := shared
+	if r.value = value; m.GetNullValue() {
 		r.value = nil
 	} else if value == nil {
 		r.value = []byte{}

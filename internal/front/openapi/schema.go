@@ -58,9 +58,13 @@ func schemaOfType(t reflect.Type, within []reflect.Type) object {
 func propertiesOf(t reflect.Type, within []reflect.Type) object {
 	properties := object{}
 	for _, field := range reflect.VisibleFields(t) {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
 		if field.IsExported() && name != "-" && (name != "" || !field.Anonymous) {
-			properties[cmp.Or(name, field.Name)] = schemaOfType(field.Type, within)
+			sent := field.Type
+			if slices.Contains(strings.Split(options, ","), "string") {
+				sent = reflect.TypeFor[string]()
+			}
+			properties[cmp.Or(name, field.Name)] = schemaOfType(sent, within)
 		}
 	}
 	return properties

@@ -47,6 +47,7 @@ type statusCache struct {
 	latest   Status
 	gathered time.Time
 	survey   survey
+	counted  counted
 }
 
 // survey is the costly part of a status. What could not be read is nil.
@@ -68,13 +69,15 @@ func (s *Server) status(ctx context.Context, local Local, _ *http.Request) (any,
 		// Others rely on the outcome, so one viewer's leaving must not decide it.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), statusPatience)
 		defer cancel()
-		c.latest = s.gatherStatus(ctx, local, &c.survey)
+		c.latest = s.gatherStatus(ctx, local)
 		c.gathered = time.Now()
 	}
 	return c.latest, nil
 }
 
-func (s *Server) gatherStatus(ctx context.Context, local Local, surveyed *survey) Status {
+// gatherStatus is called with the cache's turn.
+func (s *Server) gatherStatus(ctx context.Context, local Local) Status {
+	c, surveyed := &s.statuses, &s.statuses.survey
 	status := Status{Time: time.Now().UnixMilli(), Cluster: s.opts.Cluster, Version: s.opts.Version, Standalone: s.opts.Standalone}
 	var vitals []broker.Vitals
 	var vitalsErr error
@@ -102,11 +105,9 @@ func (s *Server) gatherStatus(ctx context.Context, local Local, surveyed *survey
 	status.addBrokers(vitals)
 	bookies, bookiesErr := s.opts.Roster.Members()
 	status.addBookies(describeBookies(bookies))
-	index, indexErr := local.Catalog.Index()
-	if indexErr == nil {
-		status.Counts = countIndex(index)
-	}
-	status.judge(surveyed.repair, s.opts.AckQuorum, vitalsErr, bookiesErr, indexErr)
+	c.counted.refresh(local.Catalog)
+	status.Counts = c.counted.Counts
+	status.judge(surveyed.repair, s.opts.AckQuorum, vitalsErr, bookiesErr, c.counted.err)
 	return status
 }
 
@@ -132,6 +133,26 @@ func (s *Status) addBookies(bookies []Bookie) {
 		s.Disk.FreeBytes += b.FreeBytes
 		s.Disk.TotalBytes += b.TotalBytes
 	}
+}
+
+// counted is the catalog's counts, and when they may be taken again.
+type counted struct {
+	Counts
+	err error
+	due time.Time
+}
+
+// refresh spends at most a twentieth of the time, since a burst of changes has the whole catalog read again.
+func (c *counted) refresh(from Catalog) {
+	began := time.Now()
+	if began.Before(c.due) {
+		return
+	}
+	var index *catalog.Index
+	if index, c.err = from.Index(); c.err == nil {
+		c.Counts = countIndex(index)
+	}
+	c.due = began.Add(20 * time.Since(began))
 }
 
 func countIndex(index *catalog.Index) Counts {
