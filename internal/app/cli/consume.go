@@ -55,7 +55,7 @@ client, it skips a message sent unbatched with neither payload nor properties.`,
 	}
 	o.addFlags(cmd)
 	f := cmd.Flags()
-	f.StringVarP(&o.subscription, "subscription", "s", "", "durable subscription to use or create (default: a temporary one)")
+	f.StringVarP(&o.subscription, "subscription", "s", "", "durable `SUBSCRIPTION` to use or create (default: a temporary one)")
 	f.StringVarP(&o.subscriptionType, "type", "t", "exclusive", subscriptionTypeUsage)
 	f.StringVar(&o.from, "from", "earliest", "where a new subscription starts: earliest or latest")
 	f.Int64VarP(&o.count, "count", "n", 0, "stop after this many messages (default: no limit)")
@@ -82,7 +82,8 @@ func (o *consumeOptions) run(cmd *cobra.Command, topic string) error {
 	defer pulsarclient.Close(client)
 	consumer, err := pulsarclient.Await(ctx, func() (pulsar.Consumer, error) { return client.Subscribe(options) })
 	if err != nil {
-		if pulsarclient.IsBusy(err) {
+		// The client passes the server's error code on only as text.
+		if strings.Contains(err.Error(), "ConsumerBusy") {
 			err = fmt.Errorf("%w; stop its other consumer, or give them all --type shared", err)
 		}
 		return fmt.Errorf("subscribe to %q: %w", topic, err)

@@ -10,8 +10,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/apache/pulsar-client-go/pulsar"
-
-	"geminga/internal/app/pulsarclient"
 )
 
 // A messagePrinter writes each message with one unbuffered write, so that a
@@ -62,7 +60,10 @@ func encodeMessage(m pulsar.Message) ([]byte, error) {
 	j := jsonMessage{
 		Topic: m.Topic(), ID: m.ID().String(), Key: m.Key(), Properties: m.Properties(),
 		PublishTime: m.PublishTime().UTC(), RedeliveryCount: m.RedeliveryCount(), NullValue: m.IsNullValue(),
-		EventTime: pulsarclient.EventTime(m),
+	}
+	// The client gives 1970 for a message that has none.
+	if m.EventTime().UnixMilli() != 0 {
+		j.EventTime = m.EventTime().UTC()
 	}
 	if utf8.ValidString(m.OrderingKey()) {
 		j.OrderingKey = m.OrderingKey()

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,12 +10,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/apache/pulsar-client-go/pulsar"
 	"github.com/spf13/cobra"
 
-	"geminga/internal/app/pulsarclient"
 	"geminga/internal/app/replay"
 	"geminga/internal/base/name"
+	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
+	"geminga/internal/front/web/agent"
 )
 
 type replayFlags struct {
@@ -103,29 +104,16 @@ func (f *replayFlags) get(ctx context.Context, path string, result any) error {
 	return err
 }
 
-// connect finds the broker through the admin URL, so that both are of one cluster.
-func (f *replayFlags) connect(ctx context.Context, source name.Topic) (pulsar.Client, error) {
-	url, err := replay.ServiceURL(ctx, f.get, source, pulsarclient.UsesTLS(f.client.url))
-	if err != nil {
-		return nil, err
-	}
-	if err := pulsarclient.Probe(ctx, url); err != nil {
-		return nil, withExit(exitUnreachable, fmt.Errorf("cannot reach the topic's broker at %s; run this where clients run", printable(url)))
-	}
-	return (&service{url, f.client.credentials}).connect(ctx, source.String())
-}
-
 func (f *replayFlags) run(cmd *cobra.Command, source string) error {
 	options, err := f.parse(cmd, source)
 	if err != nil {
 		return withExit(exitUsage, err)
 	}
 	ctx := cmd.Context()
-	client, err := f.connect(ctx, options.Source)
+	credentials, err := f.client.credentials.load(f.client.url)
 	if err != nil {
-		return explainReplayFailure(ctx, err)
+		return err
 	}
-	defer pulsarclient.Close(client)
 	shown := newTerminalProgress(cmd.ErrOrStderr(), "Replaying")
 	var lastShown time.Time
 	options.Progress = func(remaining int64, soFar *replay.Result) {
@@ -134,7 +122,7 @@ func (f *replayFlags) run(cmd *cobra.Command, source string) error {
 			shown.update(remaining, countMessages(soFar.Replayed))
 		}
 	}
-	result, err := replay.Run(ctx, f.get, client, options)
+	result, err := replay.Run(ctx, replay.Cluster{Get: f.get, Credentials: credentials}, options)
 	shown.end(err == nil)
 	if err == nil || result.Replayed+result.Left > 0 {
 		err = errors.Join(err, f.print(cmd, result))
@@ -151,14 +139,24 @@ func explainReplayFailure(ctx context.Context, err error) error {
 		return nil
 	case ctx.Err() != nil:
 		return errors.New("interrupted, and nothing is lost; run this again to go on")
-	case errors.Is(err, replay.ErrBusy):
-		return withExit(exitConflict, err)
+	case errors.Is(err, replay.ErrUnreachable):
+		return withExit(exitUnreachable, err)
 	case errors.Is(err, replay.ErrNotFound) && httpStatus(err) == 0:
 		return withExit(exitNotFound, err)
-	case pulsarclient.IsDenied(err):
-		return withExit(exitRefused, err)
+	}
+	if refusal, ok := errors.AsType[*agent.Refusal](err); ok {
+		return withExit(cmp.Or(refusalExits[refusal.Code], exitFailed), errors.New(printable(oneLine(err.Error()))))
 	}
 	return err
+}
+
+var refusalExits = map[pb.ServerError]int{
+	pb.ServerError_TopicNotFound:        exitNotFound,
+	pb.ServerError_ConsumerBusy:         exitConflict,
+	pb.ServerError_IncompatibleSchema:   exitConflict,
+	pb.ServerError_TopicTerminatedError: exitConflict,
+	pb.ServerError_AuthenticationError:  exitRefused,
+	pb.ServerError_AuthorizationError:   exitRefused,
 }
 
 func (f *replayFlags) print(cmd *cobra.Command, result replay.Result) error {

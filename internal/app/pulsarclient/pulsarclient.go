@@ -185,23 +185,6 @@ func Close(client pulsar.Client) {
 	}
 }
 
-// IsBusy reports whether a subscription has a consumer that admits no other.
-// The client passes the server's error codes on only as text.
-func IsBusy(err error) bool { return err != nil && strings.Contains(err.Error(), "ConsumerBusy") }
-
-// IsDenied reports whether the server refused the caller's role.
-func IsDenied(err error) bool {
-	return err != nil && strings.Contains(err.Error(), "AuthorizationError")
-}
-
-// EventTime is zero for a message that has none, where the client gives 1970.
-func EventTime(m pulsar.Message) time.Time {
-	if m.EventTime().UnixMilli() == 0 {
-		return time.Time{}
-	}
-	return m.EventTime().UTC()
-}
-
 // ParseSubscriptionType accepts Pulsar's names in any case, with a hyphen, an
 // underscore or nothing in Key_Shared.
 func ParseSubscriptionType(name string) (pulsar.SubscriptionType, error) {

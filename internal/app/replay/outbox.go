@@ -3,46 +3,40 @@ package replay
 import (
 	"context"
 	"fmt"
-	"maps"
-	"math"
-	"sync/atomic"
+	"slices"
 	"time"
-	"unicode/utf16"
 
-	"github.com/apache/pulsar-client-go/pulsar"
-
-	"geminga/internal/app/pulsarclient"
 	"geminga/internal/base/name"
+	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
+	"geminga/internal/front/web/agent"
 )
 
-// At any of these limits, the outbox settles before it takes more.
 const (
-	maxPending      = 500
-	maxPendingBytes = 16 << 20
-	maxProducers    = 100
+	// At either limit, the outbox settles before it takes more. The client bounds the bytes.
+	maxPending   = 500
+	maxProducers = 100
+	// largeBytes is where compression starts: the original may have needed it, or chunks, to fit.
+	largeBytes = 256 << 10
 )
 
 // An outbox sends copies, and acknowledges the originals of those that have a receipt.
 type outbox struct {
-	client  pulsar.Client
-	source  pulsar.Consumer
+	server  server
+	source  *agent.Consumer
 	timeout time.Duration
 	result  *Result
 
-	producers map[lane]pulsar.Producer
+	client    *agent.Client
+	producers map[lane]*agent.Producer
 	// All pending copies are of one form, so that two producers never race for a topic.
-	form         form
-	pending      []copyInFlight
-	pendingBytes int
+	form    form
+	pending []copyInFlight
 }
 
-// A form is what needs a producer of its own. The client tells schemas apart by
-// their definitions, which primitive types lack, so one producer cannot take several.
+// A form is what needs a producer of its own.
 type form struct {
 	schemaVersion string
-	// Go consumers discard an empty message outside a batch as corrupt. All
-	// others go unbatched, so that a large one can go in chunks.
-	empty bool
+	large         bool
 }
 
 type lane struct {
@@ -51,15 +45,15 @@ type lane struct {
 }
 
 type copyInFlight struct {
-	original pulsar.MessageID
+	original agent.Ref
 	topic    name.Topic
 	outcome  chan error
 }
 
-func (o *outbox) send(ctx context.Context, to route, message pulsar.Message) error {
-	next := form{string(message.SchemaVersion()), len(message.Payload()) == 0}
-	if next != o.form || len(o.pending) >= maxPending || o.pendingBytes >= maxPendingBytes {
-		if err := o.settle(); err != nil {
+func (o *outbox) send(ctx context.Context, to route, message agent.Received) error {
+	next := form{string(message.SchemaVersion), len(message.Payload) >= largeBytes}
+	if next != o.form || len(o.pending) >= maxPending {
+		if err := o.settle(ctx); err != nil {
 			return err
 		}
 		o.form = next
@@ -68,60 +62,56 @@ func (o *outbox) send(ctx context.Context, to route, message pulsar.Message) err
 	if err != nil {
 		return err
 	}
-	outcome := make(chan error, 1)
-	o.pending = append(o.pending, copyInFlight{message.ID(), to.topic, outcome})
-	o.pendingBytes += len(message.Payload())
-	// An interruption lets it finish, so that it need not be sent twice.
-	producer.SendAsync(context.WithoutCancel(ctx), copyOf(message), func(_ pulsar.MessageID, _ *pulsar.ProducerMessage, err error) {
-		select {
-		case outcome <- err:
-		default: // Each chunk of a message may report its failure.
-		}
+	copied := agent.Outgoing{Message: message.Message}
+	// With its retries used up, the message would be dead again at its first failure.
+	copied.Properties = slices.DeleteFunc(slices.Clone(copied.Properties), func(p *pb.KeyValue) bool {
+		return p.GetKey() == "RECONSUMETIMES" || p.GetKey() == "DELAY_TIME"
 	})
+	outcome := make(chan error, 1)
+	if err := producer.Send(ctx, copied, func(_ agent.ID, err error) { outcome <- err }); err != nil {
+		return fmt.Errorf("send to %s: %w", to.topic, err)
+	}
+	o.pending = append(o.pending, copyInFlight{message.Ref, to.topic, outcome})
 	return nil
 }
 
-// settle returns the first failure, having acknowledged every success.
-func (o *outbox) settle() (failure error) {
-	var confirmed []pulsar.MessageID
+// settle returns the first failure, having acknowledged every success. It
+// outlasts an interruption, so that those need not be sent twice.
+func (o *outbox) settle(ctx context.Context) (failure error) {
+	var confirmed []agent.Ref
 	for _, sent := range o.pending {
 		if err := <-sent.outcome; err == nil {
 			confirmed = append(confirmed, sent.original)
 			o.result.count(sent.topic)
 		} else if failure == nil {
-			failure = fmt.Errorf("send message %v to %s: %w", sent.original, sent.topic, err)
+			failure = fmt.Errorf("send message %s to %s: %w", sent.original.ID.Plain(), sent.topic, err)
 		}
 	}
-	o.pending, o.pendingBytes = nil, 0
-	if len(confirmed) == 0 {
-		return failure
-	}
-	if err := o.source.AckIDList(confirmed); err != nil && failure == nil {
-		// The client's error lists every id.
-		return fmt.Errorf("the next run may send the last %d again, which could not be acknowledged: %.200s", len(confirmed), err.Error())
+	o.pending = nil
+	if err := o.source.AckDurably(context.WithoutCancel(ctx), confirmed); err != nil && failure == nil {
+		return fmt.Errorf("the next run may send the last %d again, which could not be acknowledged: %w", len(confirmed), err)
 	}
 	return failure
 }
 
-func (o *outbox) producer(ctx context.Context, to route) (pulsar.Producer, error) {
+func (o *outbox) producer(ctx context.Context, to route) (*agent.Producer, error) {
 	key := lane{to.topic, o.form}
 	if producer, ok := o.producers[key]; ok {
 		return producer, nil
 	}
-	if o.producers == nil || len(o.producers) >= maxProducers {
-		if err := o.settle(); err != nil {
+	if o.client == nil || len(o.producers) >= maxProducers {
+		if err := o.settle(ctx); err != nil {
 			return nil, err
 		}
-		for _, producer := range o.producers {
-			producer.Close()
-		}
-		o.producers = map[lane]pulsar.Producer{}
+		o.close()
+		// A producer that fails for good says so to each send.
+		o.client, o.producers = o.server.newClient(func(error) {}), map[lane]*agent.Producer{}
 	}
-	options := pulsar.ProducerOptions{
-		Topic: to.topic.String(), Schema: to.schema, SendTimeout: o.timeout, MessageRouter: newJavaRouter(),
-		DisableBatching: !o.form.empty, EnableChunking: !o.form.empty, BatchingMaxMessages: 1,
+	options := agent.ProducerOptions{Topic: to.topic, Schema: to.schema, SendTimeout: o.timeout, RoundRobin: true}
+	if o.form.large {
+		options.Compression = pb.CompressionType_ZSTD
 	}
-	producer, err := pulsarclient.Await(ctx, func() (pulsar.Producer, error) { return o.client.CreateProducer(options) })
+	producer, err := o.client.Produce(ctx, options)
 	if err != nil {
 		return nil, fmt.Errorf("open a producer on %s: %w", to.topic, err)
 	}
@@ -129,30 +119,8 @@ func (o *outbox) producer(ctx context.Context, to route) (pulsar.Producer, error
 	return producer, nil
 }
 
-func copyOf(message pulsar.Message) *pulsar.ProducerMessage {
-	copied := &pulsar.ProducerMessage{
-		Payload: message.Payload(), Key: message.Key(), OrderingKey: message.OrderingKey(),
-		Properties: maps.Clone(message.Properties()), EventTime: pulsarclient.EventTime(message),
-	}
-	// With its retries used up, the message would be dead again at its first failure.
-	delete(copied.Properties, pulsar.SysPropertyReconsumeTimes)
-	delete(copied.Properties, pulsar.SysPropertyDelayTime)
-	return copied
-}
-
-// newJavaRouter puts a key where the Java client does by default, since that
-// client's REAL_TOPIC names no partition. Go's router differs for an ordering
-// key, and for keys that are long or not ASCII.
-func newJavaRouter() func(*pulsar.ProducerMessage, pulsar.TopicMetadata) int {
-	var turn atomic.Uint32
-	return func(message *pulsar.ProducerMessage, topic pulsar.TopicMetadata) int {
-		if message.Key == "" {
-			return int(turn.Add(1) % topic.NumPartitions())
-		}
-		var hash uint32
-		for _, unit := range utf16.Encode([]rune(message.Key)) {
-			hash = 31*hash + uint32(unit)
-		}
-		return int(hash & math.MaxInt32 % topic.NumPartitions())
+func (o *outbox) close() {
+	if o.client != nil {
+		_ = o.client.Close() // Nothing is pending.
 	}
 }

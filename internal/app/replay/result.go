@@ -3,8 +3,6 @@ package replay
 import (
 	"slices"
 
-	"github.com/apache/pulsar-client-go/pulsar"
-
 	"geminga/internal/base/name"
 )
 
@@ -39,13 +37,13 @@ func (r *Result) count(destination name.Topic) {
 	r.Topics[topic.String()]++
 }
 
-func (r *Result) leave(text string, id pulsar.MessageID) {
+func (r *Result) leave(text, id string) {
 	find := func() int { return slices.IndexFunc(r.Reasons, func(known Reason) bool { return known.Text == text }) }
 	if find() < 0 && len(r.Reasons) >= maxReasons {
 		text = "other reasons"
 	}
 	if find() < 0 {
-		r.Reasons = append(r.Reasons, Reason{Text: text, FirstID: id.String()})
+		r.Reasons = append(r.Reasons, Reason{Text: text, FirstID: id})
 	}
 	r.Reasons[find()].Messages++
 	r.Left++

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/apache/pulsar-client-go/pulsar"
-
 	"geminga/internal/base/name"
+	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
+	"geminga/internal/front/web/agent"
 )
 
 // maxRemembered bounds each memo of the server's answers.
@@ -25,7 +25,7 @@ func leftf(format string, args ...any) error { return leftError(fmt.Sprintf(form
 type route struct {
 	topic name.Topic
 	// schema is nil for plain bytes.
-	schema pulsar.Schema
+	schema *pb.Schema
 }
 
 // A router decides where each message goes, and under which schema.
@@ -33,21 +33,26 @@ type router struct {
 	Options
 	server  server
 	origins memo[name.Topic]
-	schemas memo[pulsar.Schema]
+	schemas memo[*pb.Schema]
 }
 
-func (r *router) route(ctx context.Context, message pulsar.Message) (to route, err error) {
-	if message.GetEncryptionContext() != nil {
+func (r *router) route(ctx context.Context, message agent.Received) (to route, err error) {
+	if message.Encrypted != nil {
 		return to, leftError("encrypted messages are not supported")
 	}
 	if to.topic = r.To; to.topic == (name.Topic{}) {
-		origin := message.Properties()[pulsar.SysPropertyRealTopic]
+		var origin string
+		for _, property := range message.Properties {
+			if property.GetKey() == "REAL_TOPIC" {
+				origin = property.GetValue()
+			}
+		}
 		if to.topic, err = r.origins.get(origin, func() (name.Topic, error) { return r.checkOrigin(ctx, origin) }); err != nil {
 			return to, err
 		}
 	}
-	if version := message.SchemaVersion(); len(version) > 0 {
-		to.schema, err = r.schemas.get(string(version), func() (pulsar.Schema, error) { return r.server.schema(ctx, r.Source, version) })
+	if version := message.SchemaVersion; len(version) > 0 {
+		to.schema, err = r.schemas.get(string(version), func() (*pb.Schema, error) { return r.server.schema(ctx, r.Source, version) })
 	}
 	return to, err
 }

@@ -6,56 +6,46 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"strings"
 
-	"github.com/apache/pulsar-client-go/pulsar"
-
+	"geminga/internal/app/pulsarclient"
+	"geminga/internal/base/entry"
 	"geminga/internal/base/name"
+	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 	"geminga/internal/front/admin"
 	"geminga/internal/topics/schema"
 )
 
-// Errors of an Admin that a replay acts on.
+// Errors of Cluster.Get that a replay acts on.
 var (
 	ErrNotFound = errors.New("not found")
 	ErrDenied   = errors.New("denied")
 )
 
-// Admin gets a path of Pulsar's admin API, and decodes the JSON into result.
-type Admin func(ctx context.Context, path string, result any) error
+// A Cluster is the way to the brokers.
+type Cluster struct {
+	// Get asks Pulsar's admin API, and decodes the JSON into result.
+	Get func(ctx context.Context, path string, result any) error
+	// Credentials are for the brokers that its lookups name.
+	Credentials pulsarclient.Credentials
+}
 
-// server asks what the Pulsar client cannot, or could only by creating a topic.
-type server struct{ get Admin }
+// server asks the admin API, which unlike a client creates no topic by naming it.
+type server struct{ Cluster }
 
+// localPath escapes dots too, or a name such as ".." would lead to another route.
 func localPath(t name.Topic) string {
-	return url.PathEscape(t.Namespace.Tenant) + "/" + url.PathEscape(t.Namespace.Name) + "/" + url.QueryEscape(t.Local)
+	path := url.PathEscape(t.Namespace.Tenant) + "/" + url.PathEscape(t.Namespace.Name) + "/" + url.QueryEscape(t.Local)
+	return strings.ReplaceAll(path, ".", "%2E")
 }
 
 func topicPath(t name.Topic) string { return "/admin/v2/" + string(t.Domain) + "/" + localPath(t) }
-
-// ServiceURL returns the address of the broker that serves a topic, which must exist.
-func ServiceURL(ctx context.Context, admin Admin, t name.Topic, secure bool) (string, error) {
-	partitions, err := server{admin}.partitionsOf(ctx, t)
-	if err != nil {
-		return "", err
-	}
-	var owner struct{ BrokerURL, BrokerURLTLS string }
-	if err := admin(ctx, "/lookup/v2/topic/"+string(t.Domain)+"/"+localPath(partitions[0]), &owner); err != nil {
-		return "", err
-	}
-	switch {
-	case !secure && owner.BrokerURL != "":
-		return owner.BrokerURL, nil
-	case owner.BrokerURLTLS != "":
-		return owner.BrokerURLTLS, nil
-	}
-	return "", errors.New("the admin URL uses TLS, and the topic's broker has no TLS port for messages; give it a brokerServicePortTls")
-}
 
 // partitionsOf returns t alone if it is a plain topic or one partition.
 func (s server) partitionsOf(ctx context.Context, t name.Topic) ([]name.Topic, error) {
 	base, index := t.SplitPartition()
 	var shape struct{ Partitions int }
-	if err := s.get(ctx, topicPath(base)+"/partitions", &shape); err != nil {
+	if err := s.Get(ctx, topicPath(base)+"/partitions", &shape); err != nil {
 		return nil, err
 	}
 	if index >= shape.Partitions {
@@ -71,9 +61,10 @@ func (s server) partitionsOf(ctx context.Context, t name.Topic) ([]name.Topic, e
 	return partitions, nil
 }
 
-func (s server) end(ctx context.Context, partition name.Topic) (last position, err error) {
-	err = s.get(ctx, topicPath(partition)+"/lastMessageId", &last)
-	return last, err
+func (s server) end(ctx context.Context, partition name.Topic) (entry.ID, error) {
+	var last struct{ LedgerID, EntryID int64 }
+	err := s.Get(ctx, topicPath(partition)+"/lastMessageId", &last)
+	return entry.ID{Ledger: last.LedgerID, Entry: last.EntryID}, err
 }
 
 // backlog counts entries.
@@ -81,20 +72,12 @@ func (s server) backlog(ctx context.Context, partition name.Topic, subscription 
 	var stats struct {
 		Subscriptions map[string]struct{ MsgBacklog int64 }
 	}
-	err = s.get(ctx, topicPath(partition)+"/stats?getPreciseBacklog=true&excludePublishers=true&excludeConsumers=true", &stats)
+	err = s.Get(ctx, topicPath(partition)+"/stats?getPreciseBacklog=true&excludePublishers=true&excludeConsumers=true", &stats)
 	found, exists := stats.Subscriptions[subscription]
 	return found.MsgBacklog, exists, err
 }
 
-// encodedSchema is declared to the server, and never encodes: a payload is sent as it came.
-type encodedSchema struct {
-	*pulsar.BytesSchema
-	info *pulsar.SchemaInfo
-}
-
-func (s encodedSchema) GetSchemaInfo() *pulsar.SchemaInfo { return s.info }
-
-func (s server) schema(ctx context.Context, t name.Topic, version []byte) (pulsar.Schema, error) {
+func (s server) schema(ctx context.Context, t name.Topic, version []byte) (*pb.Schema, error) {
 	if len(version) != 8 {
 		return nil, leftError("the schema version is malformed")
 	}
@@ -104,7 +87,7 @@ func (s server) schema(ctx context.Context, t name.Topic, version []byte) (pulsa
 		Type, Data string
 		Properties map[string]string
 	}
-	err := s.get(ctx, fmt.Sprintf("/admin/v2/schemas/%s/schema/%d", localPath(base), number), &stored)
+	err := s.Get(ctx, fmt.Sprintf("/admin/v2/schemas/%s/schema/%d", localPath(base), number), &stored)
 	if errors.Is(err, ErrNotFound) {
 		return nil, leftf("version %d of the schema is gone", number)
 	} else if err != nil {
@@ -116,14 +99,13 @@ func (s server) schema(ctx context.Context, t name.Topic, version []byte) (pulsa
 	}
 	definition := []byte(stored.Data)
 	if kind == schema.TypeKeyValue {
-		if stored.Properties["kv.encoding.type"] == "SEPARATED" {
-			return nil, leftError("a SEPARATED key-value schema has binary keys, which are not supported")
-		}
 		if definition, err = admin.KeyValueData(definition); err != nil {
 			return nil, err
 		}
 	}
-	return encodedSchema{pulsar.NewBytesSchema(nil), &pulsar.SchemaInfo{
-		Name: base.Local, Type: pulsar.SchemaType(kind), Schema: string(definition), Properties: stored.Properties,
-	}}, nil
+	declared := &pb.Schema{Name: &base.Local, Type: pb.Schema_Type(kind).Enum(), SchemaData: definition}
+	for key, value := range stored.Properties {
+		declared.Properties = append(declared.Properties, &pb.KeyValue{Key: &key, Value: &value})
+	}
+	return declared, nil
 }

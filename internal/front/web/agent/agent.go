@@ -15,6 +15,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -23,6 +24,7 @@ import (
 	"time"
 
 	"geminga/internal/base/name"
+	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 	"geminga/internal/cluster/broker"
 	"geminga/internal/topics/access"
 )
@@ -39,7 +41,7 @@ type Broker interface {
 	PartitionCount(ctx context.Context, t name.Topic, mayCreate bool) (int, error)
 }
 
-// Options are what the clients of one broker share. Every field is required.
+// Options are what the clients of one broker share. Every field is required unless it says otherwise.
 type Options struct {
 	Broker Broker
 	// Dial reaches an owner's Pulsar protocol as this node.
@@ -47,8 +49,13 @@ type Options struct {
 	Budget  *Budget
 	Version string
 	// KeepAlive is the interval of pings, and of looking for new partitions.
-	KeepAlive      time.Duration
+	KeepAlive time.Duration
+	// MaxMessageSize is 0 to go by what the owners say.
 	MaxMessageSize int
+	// QueuedBytes, if set, replaces the limit on what is received and not yet opened.
+	QueuedBytes int64
+	// Introduce, if set, adds credentials to CONNECT. The client then acts for nobody else.
+	Introduce func(*pb.CommandConnect) error
 }
 
 // Client acts for one web client, and has one connection to each owner.
@@ -58,6 +65,8 @@ type Client struct {
 	address string
 	abort   func(error)
 	ids     atomic.Uint64 // Of requests, producers and consumers.
+	// ownersMaxSize is the maxMessageSize of the owner that was last connected to.
+	ownersMaxSize atomic.Int32
 
 	sending, queued, opened *Share
 
@@ -78,7 +87,7 @@ func NewClient(opts *Options, caller access.Caller, address string, abort func(e
 	c := &Client{
 		opts: opts, caller: caller, address: address, abort: abort, conns: map[string]*conn{},
 		sending: newShare(opts.Budget.sending, maxSendingBytes, abort),
-		queued:  newShare(opts.Budget.queued, maxQueuedBytes, abort),
+		queued:  newShare(opts.Budget.queued, cmp.Or(opts.QueuedBytes, maxQueuedBytes), abort),
 		opened:  newShare(opts.Budget.opened, 0, abort),
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())

@@ -75,7 +75,12 @@ func (c *Client) connect(ctx context.Context, owner broker.Owner) (*conn, error)
 	c.carriers.Go(func() { lost(n.writeFrames()) })
 
 	hello := &pb.CommandConnect{ClientVersion: new("geminga-web " + c.opts.Version), ProtocolVersion: new(int32(pb.ProtocolVersion_v21))}
-	if !c.caller.Node {
+	if c.opts.Introduce != nil {
+		if err := c.opts.Introduce(hello); err != nil {
+			n.close(err)
+			return nil, err
+		}
+	} else if !c.caller.Node {
 		hello.AuthMethodName, hello.OriginalPrincipal, hello.AuthData = new(pulsar.DelegatedMethod), &c.caller.Role, []byte(c.address)
 	}
 	answer, err := n.request(ctx, connectID, &pb.BaseCommand{Type: pb.BaseCommand_CONNECT.Enum(), Connect: hello})
@@ -86,6 +91,7 @@ func (c *Client) connect(ctx context.Context, owner broker.Owner) (*conn, error)
 		n.close(err)
 		return nil, err
 	}
+	c.ownersMaxSize.Store(answer.GetConnected().GetMaxMessageSize())
 	return n, nil
 }
 

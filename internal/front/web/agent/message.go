@@ -96,8 +96,9 @@ func (m *Outgoing) pack(metadata *pb.MessageMetadata, maxSize int) ([]byte, erro
 type Received struct {
 	Message
 	Ref
-	PublishTime  int64
-	Redeliveries uint32
+	PublishTime   int64
+	Redeliveries  uint32
+	SchemaVersion []byte
 	// Encrypted is the metadata of an entry that cannot be opened. The payload is then the entry's.
 	Encrypted *pb.MessageMetadata
 }

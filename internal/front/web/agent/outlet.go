@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -109,7 +110,8 @@ func (o *outlet) start(s *send, m *Outgoing, deadline time.Time) (err error) {
 		s.sequence = *m.Sequence
 	}
 	o.mu.Unlock()
-	if s.body, err = m.pack(metadata, o.producer.client.opts.MaxMessageSize); err != nil {
+	client := o.producer.client
+	if s.body, err = m.pack(metadata, cmp.Or(client.opts.MaxMessageSize, int(client.ownersMaxSize.Load()))); err != nil {
 		return err
 	}
 

@@ -111,7 +111,7 @@ func (s *Consumer) open(ctx context.Context, a arrival) error {
 	if a.link == in.link {
 		in.permits -= permitsFor(outline.Messages, a.cmd.GetAckSet())
 	}
-	stale, resume := a.cmd.GetConsumerEpoch() != in.epoch, in.resume
+	stale, resume := a.epoch != in.epoch, in.resume
 	s.mu.Unlock()
 	if stale {
 		return nil
@@ -125,7 +125,7 @@ func (s *Consumer) open(ctx context.Context, a arrival) error {
 	}
 	whole := Received{
 		Ref:         Ref{ID{ID: id, Partition: in.partition, BatchIndex: -1}, in},
-		PublishTime: int64(metadata.GetPublishTime()), Redeliveries: a.cmd.GetRedeliveryCount(),
+		PublishTime: int64(metadata.GetPublishTime()), Redeliveries: a.cmd.GetRedeliveryCount(), SchemaVersion: metadata.GetSchemaVersion(),
 	}
 	if s.opts.Reader && in.resumes() { // It knows its place, and the owner learns when it is at the end.
 		cmd := ackCommand(a.link.id, whole.ID.entries())
@@ -151,7 +151,7 @@ func (s *Consumer) open(ctx context.Context, a arrival) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ready, s.epoch = messages, a.cmd.GetConsumerEpoch()
+	s.ready, s.epoch = messages, a.epoch
 	return nil
 }
 
