@@ -9,7 +9,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"geminga/internal/app/archive"
@@ -146,7 +145,7 @@ func (f *backupFlags) follow(cmd *cobra.Command, a *archive.Archive, title, resu
 func describeBackupProgress(p archive.Progress) string {
 	status := p.Stage
 	if p.Total > 0 {
-		status += fmt.Sprintf(", %s of %s", backupSize(p.Done), backupSize(p.Total))
+		status += fmt.Sprintf(", %s of %s", byteSize(p.Done), byteSize(p.Total))
 	}
 	if p.Trouble != nil {
 		status += "; still trying: " + printable(oneLine(p.Trouble.Error()))
@@ -154,8 +153,6 @@ func describeBackupProgress(p archive.Progress) string {
 	return status
 }
 
-func backupSize(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
-
 func describeContents(c archive.Contents) string {
-	return fmt.Sprintf("%s, %s, %s in %s", count(c.Topics, "topic"), count(c.Partitions, "partition"), backupSize(c.Bytes), countLedgers(c.Ledgers))
+	return fmt.Sprintf("%s, %s, %s in %s", count(c.Topics, "topic"), count(c.Partitions, "partition"), byteSize(c.Bytes), countLedgers(c.Ledgers))
 }

@@ -49,7 +49,7 @@ func newBackupCreateCommand() *cobra.Command {
 				}{made, f.warned})
 			}
 			return printLine(cmd, "Backup %s is complete: %s. Copied %s, and reused %s.",
-				made.ID, describeContents(made.Contents), backupSize(made.CopiedBytes), backupSize(made.ReusedBytes))
+				made.ID, describeContents(made.Contents), byteSize(made.CopiedBytes), byteSize(made.ReusedBytes))
 		},
 	}
 	f.add(cmd)

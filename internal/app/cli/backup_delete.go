@@ -42,7 +42,7 @@ func newBackupDeleteCommand() *cobra.Command {
 					Warnings []string `json:"warnings"`
 				}{deleted, f.warned})
 			}
-			return printLine(cmd, "Deleted %s, which freed %s.", count(len(deleted.IDs), "backup"), backupSize(deleted.FreedBytes))
+			return printLine(cmd, "Deleted %s, which freed %s.", count(len(deleted.IDs), "backup"), byteSize(deleted.FreedBytes))
 		},
 	}
 	f.add(cmd)

@@ -58,7 +58,7 @@ func printBackups(cmd *cobra.Command, all []archive.Backup) error {
 			scope = strings.Join(b.Namespaces, ",")
 		}
 		if b.State == archive.Complete {
-			partitions, size = fmt.Sprint(b.Partitions), backupSize(b.Bytes)
+			partitions, size = fmt.Sprint(b.Partitions), byteSize(b.Bytes)
 		}
 		if b.Problem != "" {
 			notef(cmd, "Warning: %s", printable(b.Problem))

@@ -76,9 +76,9 @@ func (f *backupRestoreFlags) restore(cmd *cobra.Command, url string) error {
 			Warnings []string `json:"warnings"`
 		}{got, f.warned})
 	}
-	copied := "Copied " + backupSize(got.CopiedBytes)
+	copied := "Copied " + byteSize(got.CopiedBytes)
 	if got.Resumed {
-		copied += ", and kept " + backupSize(got.Bytes-got.CopiedBytes) + " from an earlier run"
+		copied += ", and kept " + byteSize(got.Bytes-got.CopiedBytes) + " from an earlier run"
 	}
 	return printLine(cmd, "Restored backup %s of cluster %s, from %s: %s. %s.",
 		got.ID, printable(got.Cluster.Name), got.Time.Format(time.RFC3339), describeContents(got.Contents), copied)

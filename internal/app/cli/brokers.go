@@ -52,7 +52,7 @@ func newBrokersListCommand() *cobra.Command {
 	return cmd
 }
 
-func brokerRow(b ops.Broker) []string {
+func brokerState(b ops.Broker) string {
 	state := b.State
 	if b.Standing != "active" && b.Standing != b.State {
 		state += "," + b.Standing
@@ -60,7 +60,11 @@ func brokerRow(b ops.Broker) []string {
 	if b.Leader {
 		state += ",leader"
 	}
-	row := []string{b.Name, b.ServiceURL, state, strconv.Itoa(b.Bundles)}
+	return state
+}
+
+func brokerRow(b ops.Broker) []string {
+	row := []string{b.Name, b.ServiceURL, brokerState(b), strconv.Itoa(b.Bundles)}
 	if b.Load == nil || b.Usage == nil {
 		return append(row, make([]string, 6)...)
 	}

@@ -81,13 +81,15 @@ func completeName(cmd *cobra.Command, kind string, args []string, typed string) 
 		return nil, cobra.ShellCompDirectiveDefault
 	}
 	directive := cobra.ShellCompDirectiveNoFileComp
-	find := nameFinders[kind]
-	if find == nil {
-		return nil, directive
-	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
-	names := slices.DeleteFunc(find(nameQuery{ctx, cmd, args, typed}), func(found string) bool {
+	var names []string
+	for alternative := range strings.SplitSeq(kind, "|") {
+		if find := nameFinders[alternative]; find != nil {
+			names = append(names, find(nameQuery{ctx, cmd, args, typed})...)
+		}
+	}
+	names = slices.DeleteFunc(names, func(found string) bool {
 		return !strings.HasPrefix(found, typed) || !isShellWord(found)
 	})
 	slices.Sort(names)

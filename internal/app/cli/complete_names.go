@@ -27,7 +27,7 @@ func findContexts(nameQuery) []string {
 
 // findTenants falls back on the namespaces, since only a superuser may list tenants.
 func findTenants(q nameQuery) (tenants []string) {
-	if q.get("/admin/v2/tenants", nil, &tenants); tenants != nil {
+	if q.get(pulsarAPI+"tenants", nil, &tenants); tenants != nil {
 		return tenants
 	}
 	for _, namespace := range findNamespaces(q) {
@@ -85,7 +85,7 @@ func findTopics(q nameQuery) (names []string) {
 
 func findSubscriptions(q nameQuery) (names []string) {
 	if topic, ok := q.topic(); ok {
-		q.get("/admin/v2/"+string(topic.Domain)+"/"+topic.Namespace.String()+"/"+url.QueryEscape(topic.Local)+"/subscriptions", nil, &names)
+		q.get(topicPath(topic)+"/subscriptions", nil, &names)
 	}
 	return names
 }
@@ -99,7 +99,7 @@ func findGroups(q nameQuery) (names []string) {
 		}
 	}
 	var page view.Groups
-	q.get("groups/"+namespace.String(), url.Values{"search": {q.typed}, "limit": {"200"}}, &page)
+	q.get("groups/"+namespaceSegments(namespace), url.Values{"search": {q.typed}, "limit": {"200"}}, &page)
 	for _, group := range page.Groups {
 		names = append(names, group.ID)
 	}

@@ -205,6 +205,9 @@ func newContextListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if _, err := file.find(file.inUse()); err != nil && file.inUse() != noContext {
+				notef(cmd, "Context %.63q is chosen, but does not exist.", file.inUse())
+			}
 			all := []shownContext{}
 			rows := [][]string{{"NAME", "IN-USE", "URL", "ADMIN-URL", "CREDENTIALS"}}
 			for _, name := range file.names() {

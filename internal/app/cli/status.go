@@ -164,5 +164,5 @@ func brokerStatusRow(b ops.BrokerStatus) []string {
 	if b.Usage != nil {
 		usage = []string{percent(b.Usage.CPU), percent(b.Usage.Memory)}
 	}
-	return slices.Concat([]string{b.Name, brokerRow(b.Broker)[2], strconv.Itoa(b.Bundles)}, traffic, usage)
+	return slices.Concat([]string{b.Name, brokerState(b.Broker), strconv.Itoa(b.Bundles)}, traffic, usage)
 }

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"geminga/internal/cluster/trash"
@@ -82,7 +81,7 @@ func newTrashListCommand() *cobra.Command {
 			if list.GracePeriodSeconds > 0 {
 				keeps = "What is deleted is kept for " + roughly(list.GracePeriodSeconds) + "."
 			}
-			return printLine(cmd, "%s, %s. %s", count(len(list.Items), "item"), trashSize(list.Bytes), keeps)
+			return printLine(cmd, "%s, %s. %s", count(len(list.Items), "item"), byteSize(list.Bytes), keeps)
 		},
 	}
 	flags.add(cmd)
@@ -176,7 +175,7 @@ func newTrashPurgeCommand() *cobra.Command {
 			if flags.asJSON {
 				return printJSON(cmd.OutOrStdout(), total)
 			}
-			return printLine(cmd, "Purged %s, %s.", count(total.Items, "item"), trashSize(total.Bytes))
+			return printLine(cmd, "Purged %s, %s.", count(total.Items, "item"), byteSize(total.Bytes))
 		},
 	}
 	flags.add(cmd)
@@ -200,7 +199,7 @@ func printItems(w io.Writer, items []trash.Item) error {
 	rows := [][]string{{"ID", "KIND", "NAME", "SIZE", "DELETED", "CAUSE", "BY", "EXPIRES IN"}}
 	for _, item := range items {
 		rows = append(rows, []string{
-			item.ID, string(item.Kind), describeItem(item), trashSize(item.Bytes), item.Deleted.Format(time.RFC3339), item.Cause, item.Who,
+			item.ID, string(item.Kind), describeItem(item), byteSize(item.Bytes), item.Deleted.Format(time.RFC3339), item.Cause, item.Who,
 			cmp.Or(string(item.State), roughly(item.ExpiresInSeconds)),
 		})
 	}
@@ -233,4 +232,3 @@ func roughly(seconds int64) string {
 	}
 }
 
-func trashSize(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
