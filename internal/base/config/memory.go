@@ -134,6 +134,9 @@ func (l *loader) fitMemory(host Host) error {
 		}
 		total += *size.bytes
 	}
+	if l.sources[webClientsSetting] == "" { // Each has buffers and goroutines of its own.
+		s.Web.MaxClients = max(int(float64(s.Web.MaxClients)*min(s.roominess(host.Roles), 1)), 1)
+	}
 	if total > s.HeapLimit()/2 {
 		l.warn("a memory limit of %d MiB may not hold under load with %s; lower those or maxMessageSize, or raise the limit",
 			s.MemoryLimit>>20, s.DescribeSizes(host.Roles))

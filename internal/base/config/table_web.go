@@ -18,6 +18,8 @@ type Web struct {
 	AllowedOrigins []string
 }
 
+const webClientsSetting = "webMessagingMaxClients"
+
 var webSection = section{"WebSocket and REST messaging", []setting{{
 	name: "webSocketServiceEnabled", fallback: "true", serverFallback: "false",
 	value: boolean(func(s *Settings) *bool { return &s.Web.Sockets }),
@@ -39,9 +41,10 @@ var webSection = section{"WebSocket and REST messaging", []setting{{
 	value: number(func(s *Settings) *int64 { return &s.Web.MemorySize }, megabytes, 1, maxMegabytes),
 	help:  "The memory for the messages of all WebSocket and REST clients, on their way to and from topics.",
 }, {
-	name: "webMessagingMaxClients", fallback: "2000",
+	name: webClientsSetting, fallback: "2000",
 	value: number(func(s *Settings) *int { return &s.Web.MaxClients }, count, 1, maxCount),
-	help:  "The sockets and REST messaging requests that a broker serves at once. They count towards brokerMaxConnections too.",
+	help: "The sockets and REST messaging requests that a broker serves at once. They count towards brokerMaxConnections too. " +
+		"Each takes about 200 KiB, so the default falls where memory is short.",
 }, {
 	name:  "webMessagingAllowedOrigins",
 	value: origins(func(s *Settings) *[]string { return &s.Web.AllowedOrigins }),

@@ -96,7 +96,7 @@ func (c *session) produce() error {
 		}
 	}
 	held.Release()
-	flushed := c.flush(producer, defaultSendTimeout)
+	flushed := c.flush(producer)
 	if detached := c.client.Close() == nil; borrowed && flushed && detached && response.allStored() {
 		c.server.returnName(producerName)
 	}

@@ -143,7 +143,11 @@ func (c *session) readBody(into any) (agent.Hold, error) {
 }
 
 // flush waits for a producer's receipts, and reports whether all came.
-func (c *session) flush(p *agent.Producer, limit time.Duration) bool {
+func (c *session) flush(p *agent.Producer) bool {
+	limit := defaultSendTimeout
+	if errors.Is(context.Cause(c.ctx), admission.ErrUnresponsive) { // Others may be waiting for its memory.
+		limit = farewellTime
+	}
 	ctx, cancel := context.WithTimeout(c.server.overdue, limit)
 	defer cancel()
 	return p.Flush(ctx)

@@ -135,20 +135,18 @@ func (s *socket) read() (frame []byte, held agent.Hold, err error) {
 
 // write ends the session if it fails.
 func (s *socket) write(value any) {
-	frame, err := json.Marshal(value)
-	ctx, cancel := context.WithTimeout(context.Background(), s.patience())
-	defer cancel()
-	if err == nil {
-		err = s.conn.Write(ctx, websocket.MessageText, frame)
-	}
-	switch {
-	case err == nil:
-		s.touch()
-	case ctx.Err() != nil:
+	limit := time.AfterFunc(s.patience(), func() {
 		s.end(fmt.Errorf("%w: it took over %s to read a message", admission.ErrUnresponsive, s.patience()))
-	default:
+		_ = s.raw.Close()
+	})
+	defer limit.Stop()
+	frame, err := json.Marshal(value)
+	if err != nil {
+		s.end(err)
+	} else if s.conn.Write(context.Background(), websocket.MessageText, frame) != nil {
 		s.end(errHungUp)
 	}
+	s.touch()
 }
 
 // cutOffAfter drops the connection, unless stop is called in time.

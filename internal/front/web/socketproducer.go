@@ -83,7 +83,7 @@ func (c *session) produceOnSocket() error {
 	// What was taken is still stored, even if the page sent it and closed the socket at once.
 	<-c.ctx.Done()
 	quiesce()
-	c.flush(producer, defaultSendTimeout)
+	c.flush(producer)
 	c.detach()
 	close(results)
 	stop := s.cutOffAfter(farewellTime)

@@ -15,8 +15,7 @@ import (
 // An Encoder turns the text of a value into a message's bytes, as Pulsar's Java client writes them.
 type Encoder func(text string) ([]byte, error)
 
-// NewEncoder fails for a schema whose values have no text. That of a key-value schema have
-// one for each side.
+// NewEncoder fails for a schema whose values have no text. A key-value schema needs NewPairEncoders.
 func NewEncoder(s Schema) (Encoder, error) {
 	d := parse(s)
 	if err := d.validate(); err != nil {

@@ -34,6 +34,7 @@ type inlet struct {
 type arrival struct {
 	inlet *inlet
 	link  *link
+	epoch uint64
 	cmd   *pb.CommandMessage
 	body  []byte
 	held  Hold
@@ -118,7 +119,12 @@ func (in *inlet) receive(from *link, cmd *pb.BaseCommand, body []byte, held Hold
 		in.ended = true
 		return
 	}
-	s.queue = append(s.queue, arrival{in, from, cmd.GetMessage(), body, held})
+	message := cmd.GetMessage()
+	epoch := message.GetConsumerEpoch()
+	if message.ConsumerEpoch == nil && from == in.link { // Only a subscription that keeps order is told.
+		epoch = in.epoch
+	}
+	s.queue = append(s.queue, arrival{in, from, epoch, message, body, held})
 	s.wake()
 }
 
