@@ -57,7 +57,7 @@ func TestRESTProducerReachesAStockConsumer(t *testing.T) {
 
 	// Only a request that names its producer and numbers its messages is a repeat.
 	named := `{"producerName": "p", "messages": [{"payload": "1", "sequenceId": 0}, {"payload": "2", "sequenceId": 1}]}`
-	f.post("/partitions/1", named)
+	f.post("/partitions/1", "\ufeff"+named)
 	equal(t, "a repeat's id", f.post("/partitions/1", named).MessagePublishResults[1].MessageID, "-1:-1:1")
 	for range 2 {
 		f.post("/partitions/1", `{"payloadEncoding": "base64", "messages": [{"payload": "Mw==", "sequenceId": 0}, {"payload": "NA==", "sequenceId": 0}]}`)
@@ -65,14 +65,15 @@ func TestRESTProducerReachesAStockConsumer(t *testing.T) {
 	f.expect(c, 1, 2, 3, 4, 3, 4)
 
 	for body, want := range map[string]string{
-		``:                                       "JSON object is needed",
-		`{"messages": []}`:                       "list the messages",
-		`{"messages": 1}`:                        "must be a list",
-		`{"messages": [{"payload": "a"}]} {}`:    "text after",
-		`{"messages": [{"paylod": "a"}]}`:        "paylod",
-		`{"messages": [{"deliverAt": "x"}]}`:     "deliverAt",
-		`{"messages": [{}, {"eventTime": "x"}]}`: "messages[1]: eventTime",
-		`{"messages": [{}], "valueSchema": "x"}`: "valueSchema",
+		``: "JSON object is needed",
+		"{\"messages\": [{\"payload\": \"\xe9\"}]}":             "not UTF-8",
+		`{"messages": []}`:                                      "list the messages",
+		`{"messages": 1}`:                                       "must be a list",
+		`{"messages": [{"payload": "a"}]} {}`:                   "text after",
+		`{"messages": [{"paylod": "a"}]}`:                       "paylod",
+		`{"messages": [{"deliverAt": "x"}]}`:                    "deliverAt",
+		`{"messages": [{}, {"eventTime": "x"}]}`:                "messages[1]: eventTime",
+		`{"messages": [{}], "valueSchema": "x"}`:                "valueSchema",
 		`{"messages": [{}` + strings.Repeat(",{}", 1000) + `]}`: "1000 items",
 	} {
 		f.refusedOverREST("POST", "", body, "400", want)

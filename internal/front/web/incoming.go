@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"geminga/internal/front/web/agent"
 )
@@ -124,6 +125,10 @@ func strictDecoder(data []byte) *json.Decoder {
 }
 
 func decodeStrictly(data []byte, into any) error {
+	if !utf8.Valid(data) { // The decoder would change the text without a word.
+		return invalid("the JSON is not UTF-8; convert it, and send binary payloads in Base64")
+	}
+	data = bytes.TrimPrefix(data, []byte("\ufeff")) // Windows may start a file so.
 	decoder := strictDecoder(data)
 	err := decoder.Decode(into)
 	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {

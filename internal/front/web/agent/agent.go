@@ -1,7 +1,8 @@
 // Package agent produces and consumes on behalf of a web client. It is a client of
 // Pulsar's protocol that reaches each topic's owner as a node, in memory if that is
 // this broker, and takes the web client's role there. So grants, quotas, deduplication
-// and schemas are enforced where they are for any client.
+// and schemas are enforced where they are for any client. With Options.Introduce it is
+// an ordinary client with credentials of its own, as geminga replay needs.
 //
 // The stock Go client cannot do this job: it dials only TCP, would need the caller's
 // credentials, which a certificate's holder cannot hand over, and bounds what it has
