@@ -47,7 +47,7 @@ export function reset(topic, subscription) {
  * @param {string} id
  */
 async function resetToMessage(log, subscription, id) {
-  const message = await readMessage(log, id, { maxBytes: 1, decode: false });
+  const message = await readMessage(log, id, { decode: false });
   const [ledger, entry, index = "-1"] = message.id.split(":");
   // As text, since a number would round a ledger's id.
   const raw = `{"ledgerId": ${ledger}, "entryId": ${entry}, "batchIndex": ${index}}`;
@@ -102,9 +102,9 @@ export function deleteSubscription({ name }, subscription) {
   return ask({
     title: `Delete ${subscription}?`,
     body: [
-      h("p", null, "A durable subscription goes to the trash with its backlog, and a superuser can restore it until it is purged. ",
+      h("p", null, "It is deleted with its backlog. While the trash keeps a durable subscription, a superuser can restore it. ",
         "A consumer that connects again creates it anew."),
-      checkbox("force", "Disconnect its consumers"),
+      checkbox("force", "Force: disconnect its consumers"),
     ],
     confirm: "Delete",
     danger: true,

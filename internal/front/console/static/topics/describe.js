@@ -64,7 +64,7 @@ export function liveStats(page, { name, partitions }, flags, view) {
     `Totals need all ${count(partitions)} partitions to be loaded and asked. Each partition also has a page of its own.`,
     button("Add them up", () => {
       sum = live(page, load, view, { every: 60_000 });
-      patch(holder, h("section", null, sum));
+      patch(holder, h("div", { key: "sum" }, sum));
     }))));
   return Object.assign(holder, { refresh: async () => sum?.refresh(), redraw: () => sum?.redraw() });
 }

@@ -56,7 +56,7 @@ export function groupPage(page) {
       ["Lag", lagOf(group), group.lagUnknown ? `unknown in ${plural(group.lagUnknown, "partition")}` : "records"],
       ["State", group.state.replace(/\B(?=[A-Z])/g, " ")],
       ["Members", count(group.memberCount)],
-      ["Protocol", group.type, named(group.assignor)],
+      ["Protocol", group.type, group.assignor && named(group.assignor)],
       ["Coordinator", named(group.coordinator)],
     ]),
     card("Partitions", partitions.of(group.partitions, (rows) =>

@@ -24,10 +24,11 @@ const columns = [
 export function listPage(page) {
   const { tenant, namespace } = page.params;
   const current = tenant ? `${tenant}/${namespace}` : "";
+  const shown = columns.filter(({ title }) => !current || title !== "Namespace");
   const { box, results } = searchable(page, "Search topics",
     (query, signal) => get(`${ops}/topics`, { query: { ...query, namespace: current }, signal }),
     (/** @type {{topics: TopicSummary[], total: number}} */ { topics }, search) =>
-      table("Topics", columns, topics.map((topic) => ({ ...topic, name: TopicName.parse(topic.name) })), {
+      table("Topics", shown, topics.map((topic) => ({ ...topic, name: TopicName.parse(topic.name) })), {
         key: ({ name }) => name.full,
         empty: empty(search ? "No topic matches" : "No topics", "A topic is listed if you may produce to it or consume from it."),
       }));

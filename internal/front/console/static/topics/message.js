@@ -2,7 +2,7 @@
 
 import { get } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
-import { bytes, time } from "../lib/format.js";
+import { bytes, count, time } from "../lib/format.js";
 import { badge, button, facts, notice, prose } from "../lib/widgets.js";
 import { dash, named } from "./cells.js";
 import { hexOf, payloadBlock, preview } from "./payload.js";
@@ -16,9 +16,6 @@ import { hexOf, payloadBlock, preview } from "./payload.js";
 
 /** The most of a payload that the server gives. */
 const maxPayloadBytes = 1 << 20;
-
-/** A Kafka record may have 65,536 headers. */
-const maxProperties = 200;
 
 /**
  * An entry's id names the first message of its batch, and a lone message has index 0.
@@ -73,7 +70,7 @@ export function messageList(log, messages, wanted) {
  * @returns {Child}
  */
 function contents(log, message, reading) {
-  const { key, value, properties } = message;
+  const { key, value, properties, propertiesOmitted = 0 } = message;
 
   /** @param {Reading} change */
   const readAgain = (change) => async (/** @type {MouseEvent} */ event) => {
@@ -83,20 +80,24 @@ function contents(log, message, reading) {
   };
 
   const raw = reading.decode === false;
+  const views = [
+    (raw || [key, value].some((part) => part?.text && part.encoding !== "base64")) &&
+      button(raw ? "Show decoded" : "Show bytes", readAgain({ decode: raw })),
+    !reading.maxBytes && (key?.truncated || value?.truncated) &&
+      button(`Show up to ${bytes(maxPayloadBytes)}`, readAgain({ maxBytes: maxPayloadBytes })),
+  ].filter(Boolean);
   return [
     h("div", { class: "stack" },
       message.opaque && notice("warn", "This is shown as it was stored. ", prose(message.opaque)),
       key && payloadSection("Key", key),
       value ? payloadSection("Value", value) : h("p", { class: "muted" }, "The value is null."),
-      (key || value) && h("div", { class: "row" },
-        button(raw ? "Show decoded" : "Show bytes", readAgain({ decode: raw })),
-        (key?.truncated || value?.truncated) && !reading.maxBytes && button(`Show up to ${bytes(maxPayloadBytes)}`, readAgain({ maxBytes: maxPayloadBytes })))),
+      views.length > 0 && h("div", { class: "row" }, views)),
     h("div", { class: "stack" },
       facts(metadata(log, message)),
-      properties.length > 0 && h("section", null,
+      properties.length + propertiesOmitted > 0 && h("section", null,
         h("h3", null, message.protocol === "kafka" ? "Headers" : "Properties",
-          properties.length > maxProperties && h("span", { class: "muted" }, `the first ${maxProperties} of ${properties.length}`)),
-        facts(properties.slice(0, maxProperties).map((p) => [p.key, p.base64 ? [badge("hex"), " ", h("span", { class: "mono" }, hexOf(p.value))] : p.value])))),
+          propertiesOmitted > 0 && badge(`${count(propertiesOmitted)} too long to show`, "warn")),
+        facts(properties.map((p) => [p.key, p.base64 ? [badge("hex"), " ", h("span", { class: "mono" }, hexOf(p.value))] : p.value])))),
   ];
 }
 

@@ -63,7 +63,8 @@ export function messagesTab(page, topic) {
     ]),
     messages.length > 0 ? messageList(log, messages, query.get("from") ?? "")
       : older ? empty("No messages from here on")
-        : empty("No messages", "Unless the topic has retention, a message is deleted once no subscription needs it."),
+        : empty(topic.partitions > 0 ? "No messages in this partition" : "No messages",
+          "Unless the topic has retention, a message is deleted once no subscription needs it."),
   ], { every: 0 });
   return h("div", { class: "stack" },
     toolbarForm(show,

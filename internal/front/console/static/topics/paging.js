@@ -6,8 +6,9 @@ import { live } from "../lib/live.js";
 import { field } from "../lib/widgets.js";
 
 /** @typedef {import("../lib/dom.js").Child} Child */
+/** @typedef {[string, (() => unknown) | false]} Step a button's text, and what it does */
 
-const searchPageSize = 50;
+const searchPageSize = 20;
 const typingPauseMillis = 150;
 
 /**
@@ -15,7 +16,7 @@ const typingPauseMillis = 150;
  * where it is when the last page comes up.
  * @param {string} label
  * @param {string} position
- * @param {[string, (() => unknown) | false][]} steps
+ * @param {Step[]} steps
  */
 export function pager(label, position, steps) {
   return h("nav", { class: "pager row", "aria-label": label, key: label },
@@ -107,11 +108,13 @@ export function searchable(page, label, load, view) {
     // A second press before the answer must repeat the step, so the steps hold these.
     const [here, before, { next, total }] = [place, trail, found];
     const shown = next ? searchPageSize : total - here.skipped;
-    return [view(found, search), (total > 0 || here.after) && pager("Pages", shown > 0 ? range(here.skipped, shown, total) : "", [
+    /** @type {Step[]} */
+    const steps = [
       ["First", here.after !== "" && (() => go(start, []))],
       ["Previous", before.length > 0 && (() => go(before[before.length - 1], before.slice(0, -1)))],
       ["Next", !!next && (() => go({ after: next, skipped: here.skipped + searchPageSize }, [...before, here]))],
-    ])];
+    ];
+    return [view(found, search), pager("Pages", shown > 0 ? range(here.skipped, shown, total) : "", next || here.after ? steps : [])];
   }, { every: 15_000 });
 
   const input = h("input", {

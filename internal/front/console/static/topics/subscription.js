@@ -57,7 +57,7 @@ function view(s, pages) {
   ];
   return [
     notice(tone, h("strong", null, state), s.stallReasons.length > 0 && h("ul", null,
-      s.stallReasons.slice(0, maxReasons).map((stall) => h("li", null, cause(stall), " ", remedy(stall))),
+      s.stallReasons.slice(0, maxReasons).map((stall) => h("li", null, cause(stall), h("div", { class: "muted" }, remedy(stall)))),
       unlisted > 0 && h("li", null, `And ${count(unlisted)} more.`))),
     stats([
       ["Backlog", backlogOf(s), bytes(s.backlogSize)],

@@ -49,10 +49,9 @@ async function deleteTopic({ name, partitions }) {
   const deleted = await ask({
     title: `Delete ${name.local}?`,
     body: [
-      h("p", null, h("span", { class: "name" }, name.full), " goes to the trash, with its ",
-        partitions > 0 && `${plural(partitions, "partition")}, `, "messages, subscriptions and schemas. ",
-        "A superuser can restore it until it is purged."),
-      checkbox("force", "Disconnect its producers and consumers"),
+      h("p", null, h("span", { class: "name" }, name.full), partitions > 0 && ` (${plural(partitions, "partition")})`,
+        " is deleted with its messages, subscriptions and schemas. While the trash keeps it, a superuser can restore it."),
+      checkbox("force", "Force: disconnect its producers and consumers"),
     ],
     confirm: "Delete",
     danger: true,

@@ -97,6 +97,7 @@
  * @property {number} [deliverAt]
  * @property {number | string} [schemaVersion]
  * @property {{key: string, value: string, base64?: boolean}[]} properties
+ * @property {number} [propertiesOmitted]
  * @property {Payload | null} key
  * @property {Payload | null} value
  * @property {string} [opaque]
