@@ -15,7 +15,7 @@ import (
 	"geminga/internal/app/replay"
 	"geminga/internal/base/name"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 )
 
 type replayFlags struct {

@@ -3,9 +3,9 @@ package node
 import (
 	"net/http"
 
+	"geminga/internal/front/agent"
 	"geminga/internal/front/ops"
 	"geminga/internal/front/web"
-	"geminga/internal/front/web/agent"
 	"geminga/internal/topics/access"
 	"geminga/internal/topics/schema"
 )

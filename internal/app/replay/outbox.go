@@ -8,7 +8,7 @@ import (
 
 	"geminga/internal/base/name"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 )
 
 const (

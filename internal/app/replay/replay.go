@@ -17,7 +17,7 @@ import (
 
 	"geminga/internal/base/entry"
 	"geminga/internal/base/name"
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 )
 
 // Options say what to replay, and where to.

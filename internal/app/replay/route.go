@@ -9,7 +9,7 @@ import (
 
 	"geminga/internal/base/name"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 )
 
 // maxRemembered bounds each memo of the server's answers.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 )
 
 // delivery is a message as a consumer or reader gets it.

@@ -10,7 +10,7 @@ import (
 
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 	"geminga/internal/front/admission"
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 )
 
 // Pulsar's numbers for what goes wrong on a socket.

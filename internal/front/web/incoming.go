@@ -11,7 +11,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"geminga/internal/base/name"
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 )
 
 // Shared is the default here, so that requests can overlap.

@@ -6,7 +6,7 @@ import (
 	"net/http"
 
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 	"geminga/internal/topics/schema"
 )
 

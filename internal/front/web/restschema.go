@@ -9,7 +9,7 @@ import (
 
 	"geminga/internal/base/lanes"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/schema"
 )

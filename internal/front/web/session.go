@@ -10,7 +10,7 @@ import (
 
 	"geminga/internal/base/name"
 	"geminga/internal/front/admission"
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 	"geminga/internal/topics/access"
 )
 

@@ -18,7 +18,7 @@ import (
 
 	"geminga/internal/base/sleep"
 	"geminga/internal/front/admission"
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 )
 
 // smallFrame is read before any memory is taken for it.

@@ -5,7 +5,7 @@ import (
 	"math"
 	"time"
 
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 )
 
 const defaultNackDelay = time.Minute

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 )
 
 const (

@@ -22,7 +22,7 @@ import (
 	"geminga/internal/base/config"
 	"geminga/internal/base/name"
 	"geminga/internal/front/admission"
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 	"geminga/internal/topics/access"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/policy"

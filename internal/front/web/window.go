@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"geminga/internal/base/sleep"
-	"geminga/internal/front/web/agent"
+	"geminga/internal/front/agent"
 )
 
 const (
