@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/name"
 )
 
@@ -50,7 +51,7 @@ func explainNegatives(cmd *cobra.Command) *cobra.Command {
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		unknown, ok := errors.AsType[*pflag.NotExistError](err)
 		if ok && strings.Trim(unknown.GetSpecifiedShortnames(), "0123456789") != unknown.GetSpecifiedShortnames() {
-			return usageErrorf("a negative value goes last, after --, as in: -- -%s", printable(unknown.GetSpecifiedShortnames()))
+			return usageErrorf("a negative value goes last, after --, as in: -- -%s", termtext.Printable(unknown.GetSpecifiedShortnames()))
 		}
 		return cmd.Parent().FlagErrorFunc()(cmd, err)
 	})
@@ -139,7 +140,7 @@ func (a *action) getBoth(path string, result any) (whole json.RawMessage, _ erro
 func (a *action) noteWarnings(header http.Header) {
 	for _, warning := range header.Values("Warning") {
 		if text, err := strconv.Unquote(strings.TrimPrefix(warning, "299 - ")); err == nil {
-			notef(a.cmd, "Warning: %s.", printable(text))
+			notef(a.cmd, "Warning: %s.", termtext.Printable(text))
 		}
 	}
 }
@@ -150,9 +151,9 @@ type fields = map[string]any
 // report prints what was done: a sentence, or with --json the result.
 func (a *action) report(result any, format string, args ...any) error {
 	if a.asJSON {
-		return printJSON(a.cmd.OutOrStdout(), result)
+		return termtext.WriteJSON(a.cmd.OutOrStdout(), result)
 	}
-	return printLine(a.cmd, "%s", printable(fmt.Sprintf(format, args...)))
+	return printLine(a.cmd, "%s", termtext.Printable(fmt.Sprintf(format, args...)))
 }
 
 // A table is rows, of which the first is usually a heading.
@@ -163,7 +164,7 @@ type table = [][]string
 func (a *action) show(result any, tables ...table) error {
 	out := a.cmd.OutOrStdout()
 	if a.asJSON {
-		return printJSON(out, result)
+		return termtext.WriteJSON(out, result)
 	}
 	for i, rows := range tables {
 		if i > 0 && len(rows) < 2 {
@@ -174,7 +175,7 @@ func (a *action) show(result any, tables ...table) error {
 				return err
 			}
 		}
-		if err := printTable(out, rows); err != nil {
+		if err := termtext.WriteTable(out, rows); err != nil {
 			return err
 		}
 	}
@@ -182,5 +183,5 @@ func (a *action) show(result any, tables ...table) error {
 }
 
 func notFoundf(format string, args ...any) error {
-	return withExit(exitNotFound, errors.New(printable(fmt.Sprintf(format, args...))))
+	return withExit(exitNotFound, errors.New(termtext.Printable(fmt.Sprintf(format, args...))))
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/app/pulsarclient"
 	"geminga/internal/front/ops"
 )
@@ -198,7 +199,7 @@ func explainRefusal(base *url.URL, response *http.Response) error {
 			exit = exitUnreachable
 		}
 	}
-	err := withExit(exit, refusalError{response.StatusCode, printable(failure.Reason)})
+	err := withExit(exit, refusalError{response.StatusCode, termtext.Printable(failure.Reason)})
 	switch response.StatusCode {
 	case http.StatusServiceUnavailable:
 		return passingError{err}

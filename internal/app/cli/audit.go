@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/audit"
 	"geminga/internal/base/removal"
 	"geminga/internal/front/ops"
@@ -45,7 +46,7 @@ func newAuditCommand() *cobra.Command {
 			case err != nil:
 				return err
 			case asJSON:
-				return printJSON(cmd.OutOrStdout(), page)
+				return termtext.WriteJSON(cmd.OutOrStdout(), page)
 			case len(page.Events) == 0:
 				return printLine(cmd, "The audit trail has no such event.")
 			}
@@ -53,10 +54,10 @@ func newAuditCommand() *cobra.Command {
 			for _, e := range page.Events {
 				rows = append(rows, auditRow(e))
 			}
-			if err := printTable(cmd.OutOrStdout(), rows); err != nil || page.Next == "" {
+			if err := termtext.WriteTable(cmd.OutOrStdout(), rows); err != nil || page.Next == "" {
 				return err
 			}
-			return printLine(cmd, "For older events, add --before %s", printable(page.Next))
+			return printLine(cmd, "For older events, add --before %s", termtext.Printable(page.Next))
 		},
 	}
 	client.addFlag(cmd)

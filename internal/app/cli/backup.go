@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"geminga/internal/app/archive"
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/storage/objstore"
 )
 
@@ -121,7 +122,7 @@ func (f *backupFlags) follow(cmd *cobra.Command, a *archive.Archive, title, resu
 		select {
 		case text := <-f.warnings:
 			f.warned = append(f.warned, text)
-			_, _ = fmt.Fprintf(warnings, "Warning: %s\n", printable(text)) // The work goes on unseen.
+			_, _ = fmt.Fprintf(warnings, "Warning: %s\n", termtext.Printable(text)) // The work goes on unseen.
 		case <-poll.C:
 			now := a.Progress()
 			if live || now.Stage != last.Stage || now.Trouble != nil && last.Trouble == nil || time.Since(lastShown) >= backupLineInterval {
@@ -137,7 +138,7 @@ func (f *backupFlags) follow(cmd *cobra.Command, a *archive.Archive, title, resu
 			} else if cmd.Context().Err() != nil {
 				return errors.New("interrupted; " + resume)
 			}
-			return errors.New(printable(oneLine(err.Error()))) // It may quote names from a backup.
+			return errors.New(termtext.Printable(oneLine(err.Error()))) // It may quote names from a backup.
 		}
 	}
 }
@@ -148,7 +149,7 @@ func describeBackupProgress(p archive.Progress) string {
 		status += fmt.Sprintf(", %s of %s", byteSize(p.Done), byteSize(p.Total))
 	}
 	if p.Trouble != nil {
-		status += "; still trying: " + printable(oneLine(p.Trouble.Error()))
+		status += "; still trying: " + termtext.Printable(oneLine(p.Trouble.Error()))
 	}
 	return status
 }

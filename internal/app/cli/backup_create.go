@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"geminga/internal/app/archive"
+	"geminga/internal/app/cli/termtext"
 )
 
 func newBackupCreateCommand() *cobra.Command {
@@ -43,7 +44,7 @@ func newBackupCreateCommand() *cobra.Command {
 				return err
 			}
 			if f.asJSON {
-				return printJSON(cmd.OutOrStdout(), struct {
+				return termtext.WriteJSON(cmd.OutOrStdout(), struct {
 					archive.Created
 					Warnings []string `json:"warnings"`
 				}{made, f.warned})

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"geminga/internal/app/archive"
+	"geminga/internal/app/cli/termtext"
 )
 
 func newBackupDeleteCommand() *cobra.Command {
@@ -37,7 +38,7 @@ func newBackupDeleteCommand() *cobra.Command {
 				return err
 			}
 			if f.asJSON {
-				return printJSON(cmd.OutOrStdout(), struct {
+				return termtext.WriteJSON(cmd.OutOrStdout(), struct {
 					archive.Deleted
 					Warnings []string `json:"warnings"`
 				}{deleted, f.warned})

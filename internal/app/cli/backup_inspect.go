@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"geminga/internal/app/archive"
+	"geminga/internal/app/cli/termtext"
 )
 
 func newBackupListCommand() *cobra.Command {
@@ -35,7 +36,7 @@ func newBackupListCommand() *cobra.Command {
 				return err
 			}
 			if f.asJSON {
-				return printJSON(cmd.OutOrStdout(), all)
+				return termtext.WriteJSON(cmd.OutOrStdout(), all)
 			}
 			return printBackups(cmd, all)
 		},
@@ -61,11 +62,11 @@ func printBackups(cmd *cobra.Command, all []archive.Backup) error {
 			partitions, size = fmt.Sprint(b.Partitions), byteSize(b.Bytes)
 		}
 		if b.Problem != "" {
-			notef(cmd, "Warning: %s", printable(b.Problem))
+			notef(cmd, "Warning: %s", termtext.Printable(b.Problem))
 		}
 		rows = append(rows, []string{b.ID, b.Time.Format(time.RFC3339), cluster, scope, partitions, size, string(b.State)})
 	}
-	return printTable(cmd.OutOrStdout(), rows)
+	return termtext.WriteTable(cmd.OutOrStdout(), rows)
 }
 
 func newBackupVerifyCommand() *cobra.Command {
@@ -103,7 +104,7 @@ func newBackupVerifyCommand() *cobra.Command {
 				return err
 			}
 			if f.asJSON {
-				return errors.Join(printJSON(cmd.OutOrStdout(), results), judgeVerified(results))
+				return errors.Join(termtext.WriteJSON(cmd.OutOrStdout(), results), judgeVerified(results))
 			}
 			return errors.Join(printVerified(cmd, results), judgeVerified(results))
 		},
@@ -124,7 +125,7 @@ func printVerified(cmd *cobra.Command, results []archive.Verified) error {
 		}
 		fmt.Fprintf(&text, "Backup %s is not whole:\n", v.ID)
 		for _, problem := range v.Problems {
-			fmt.Fprintf(&text, "  %s\n", printable(problem))
+			fmt.Fprintf(&text, "  %s\n", termtext.Printable(problem))
 		}
 	}
 	_, err := fmt.Fprint(cmd.OutOrStdout(), text.String())

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"geminga/internal/app/archive"
+	"geminga/internal/app/cli/termtext"
 )
 
 type backupRestoreFlags struct {
@@ -71,7 +72,7 @@ func (f *backupRestoreFlags) restore(cmd *cobra.Command, url string) error {
 		return err
 	}
 	if f.asJSON {
-		return printJSON(cmd.OutOrStdout(), struct {
+		return termtext.WriteJSON(cmd.OutOrStdout(), struct {
 			archive.Restored
 			Warnings []string `json:"warnings"`
 		}{got, f.warned})
@@ -81,7 +82,7 @@ func (f *backupRestoreFlags) restore(cmd *cobra.Command, url string) error {
 		copied += ", and kept " + byteSize(got.Bytes-got.CopiedBytes) + " from an earlier run"
 	}
 	return printLine(cmd, "Restored backup %s of cluster %s, from %s: %s. %s.",
-		got.ID, printable(got.Cluster.Name), got.Time.Format(time.RFC3339), describeContents(got.Contents), copied)
+		got.ID, termtext.Printable(got.Cluster.Name), got.Time.Format(time.RFC3339), describeContents(got.Contents), copied)
 }
 
 func (f *backupRestoreFlags) cancelRestore(cmd *cobra.Command) error {
@@ -99,11 +100,11 @@ func (f *backupRestoreFlags) cancelRestore(cmd *cobra.Command) error {
 	case err != nil:
 		return explainBackupDenial(err)
 	case f.asJSON:
-		return printJSON(cmd.OutOrStdout(), map[string]string{"cancelled": id})
+		return termtext.WriteJSON(cmd.OutOrStdout(), map[string]string{"cancelled": id})
 	case id == "":
 		return printLine(cmd, "No restore is unfinished.")
 	}
-	return printLine(cmd, "The restore of backup %s is cancelled.", printable(id))
+	return printLine(cmd, "The restore of backup %s is cancelled.", termtext.Printable(id))
 }
 
 // checkBackupID keeps a script's empty variable from choosing the newest backup.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/cluster/balance"
 )
 
@@ -27,13 +28,13 @@ func newBalanceCommand() *cobra.Command {
 				return err
 			}
 			if asJSON {
-				return printJSON(cmd.OutOrStdout(), plan)
+				return termtext.WriteJSON(cmd.OutOrStdout(), plan)
 			}
 			rows := [][]string{{"BROKER", "STATE", "BUNDLES", "TOPICS", "CLIENTS", "MSG/S", "BYTES/S", "CPU", "SHARE", "PLANNED"}}
 			for _, b := range plan.Brokers {
 				rows = append(rows, shareRow(b))
 			}
-			if err := printTable(cmd.OutOrStdout(), rows); err != nil {
+			if err := termtext.WriteTable(cmd.OutOrStdout(), rows); err != nil {
 				return err
 			}
 			return printLine(cmd, "%s", describePlan(plan))
@@ -54,7 +55,9 @@ func shareRow(b balance.BrokerLoad) []string {
 
 func describePlan(plan balance.Plan) string {
 	var lines []string
-	say := func(format string, args ...any) { lines = append(lines, printable(fmt.Sprintf(format, args...))) }
+	say := func(format string, args ...any) {
+		lines = append(lines, termtext.Printable(fmt.Sprintf(format, args...)))
+	}
 	for _, m := range plan.Moves {
 		say("Move %s from %s to %s: %s", m.Bundle, m.From, m.To, m.Reason)
 	}

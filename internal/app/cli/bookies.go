@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/cluster/repair"
 	"geminga/internal/front/ops"
 )
@@ -39,13 +40,13 @@ func newBookiesListCommand() *cobra.Command {
 				return err
 			}
 			if asJSON {
-				return printJSON(cmd.OutOrStdout(), listing)
+				return termtext.WriteJSON(cmd.OutOrStdout(), listing)
 			}
 			rows := [][]string{{"NAME", "ID", "ADDRESS", "RACK", "STATE", "STORED", "FREE", "DISK"}}
 			for _, b := range listing.Bookies {
 				rows = append(rows, bookieRow(b))
 			}
-			if err := printTable(cmd.OutOrStdout(), rows); err != nil {
+			if err := termtext.WriteTable(cmd.OutOrStdout(), rows); err != nil {
 				return err
 			}
 			return printLine(cmd, "Repair: %s.", describeRepair(listing.Repair))
@@ -85,7 +86,7 @@ func describeRepair(s repair.Status) string {
 		notes = append(notes, describeReplication(s))
 	}
 	if len(s.UnreachableBookies) > 0 {
-		notes = append(notes, "no answer from "+printable(strings.Join(s.UnreachableBookies, ", ")))
+		notes = append(notes, "no answer from "+termtext.Printable(strings.Join(s.UnreachableBookies, ", ")))
 	}
 	if s.WaitingForBookies > 0 {
 		notes = append(notes, countLedgers(s.WaitingForBookies)+" waiting for a spare bookie"+inGroups(s.WaitingForGroups))
@@ -172,7 +173,7 @@ func chooseLost(status repair.Status, ids []int64) ([]repair.LostLedger, error) 
 
 func printLost(cmd *cobra.Command, lost []repair.LostLedger, asJSON bool) error {
 	if asJSON {
-		return printJSON(cmd.OutOrStdout(), lost)
+		return termtext.WriteJSON(cmd.OutOrStdout(), lost)
 	}
 	if len(lost) == 0 {
 		return nil
@@ -181,7 +182,7 @@ func printLost(cmd *cobra.Command, lost []repair.LostLedger, asJSON bool) error 
 	for _, l := range lost {
 		rows = append(rows, []string{strconv.FormatInt(l.ID, 10), l.Topic, l.Owner})
 	}
-	return printTable(cmd.OutOrStdout(), rows)
+	return termtext.WriteTable(cmd.OutOrStdout(), rows)
 }
 
 func concludeLoss(cmd *cobra.Command, status repair.Status, ledgers int, yes bool) error {
@@ -207,5 +208,5 @@ func inGroups(groups []string) string {
 	if len(groups) == 0 {
 		return ""
 	}
-	return " in " + printable(strings.Join(groups, " and in "))
+	return " in " + termtext.Printable(strings.Join(groups, " and in "))
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/cluster/balance"
 	"geminga/internal/front/ops"
 )
@@ -38,13 +39,13 @@ func newBrokersListCommand() *cobra.Command {
 				return err
 			}
 			if asJSON {
-				return printJSON(cmd.OutOrStdout(), brokers)
+				return termtext.WriteJSON(cmd.OutOrStdout(), brokers)
 			}
 			rows := [][]string{{"NAME", "URL", "STATE", "BUNDLES", "TOPICS", "CLIENTS", "MSG/S", "BYTES/S", "CPU", "MEMORY"}}
 			for _, b := range brokers {
 				rows = append(rows, brokerRow(b))
 			}
-			return printTable(cmd.OutOrStdout(), rows)
+			return termtext.WriteTable(cmd.OutOrStdout(), rows)
 		},
 	}
 	client.addBrokerFlag(cmd)
@@ -88,7 +89,7 @@ func newStandingCommand(use, short, method, outcome string) *cobra.Command {
 			if err := client.call(cmd.Context(), method, brokerPath(args[0], "cordon"), nil, nil); err != nil {
 				return err
 			}
-			return printLine(cmd, outcome, printable(args[0]))
+			return printLine(cmd, outcome, termtext.Printable(args[0]))
 		},
 	}
 	client.addBrokerFlag(cmd)
@@ -105,7 +106,7 @@ func newDrainCommand() *cobra.Command {
 		Example: examples("geminga brokers drain broker-2"),
 		Args:    needsOne("broker"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			ctx, name, path := cmd.Context(), printable(args[0]), brokerPath(args[0], "drain")
+			ctx, name, path := cmd.Context(), termtext.Printable(args[0]), brokerPath(args[0], "drain")
 			if err := client.call(ctx, http.MethodPut, path, nil, nil); err != nil {
 				return err
 			}

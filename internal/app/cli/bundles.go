@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/bundle"
 	"geminga/internal/base/name"
 	"geminga/internal/front/ops"
@@ -73,7 +74,7 @@ func printBundles(cmd *cobra.Command, bundles []ops.Bundle) error {
 	for _, b := range bundles {
 		rows = append(rows, append([]string{b.Range, b.Owner, strconv.Itoa(b.Topics)}, loadCells(b.Load)...))
 	}
-	return printTable(cmd.OutOrStdout(), rows)
+	return termtext.WriteTable(cmd.OutOrStdout(), rows)
 }
 
 func newBundlesListCommand() *cobra.Command {
@@ -94,7 +95,7 @@ func newBundlesListCommand() *cobra.Command {
 				return err
 			}
 			if asJSON {
-				return printJSON(cmd.OutOrStdout(), bundles)
+				return termtext.WriteJSON(cmd.OutOrStdout(), bundles)
 			}
 			return printBundles(cmd, bundles)
 		},

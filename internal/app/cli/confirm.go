@@ -8,11 +8,13 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"geminga/internal/app/cli/termtext"
 )
 
 // confirm asks a question on standard error. No answer, or an interrupt, is a no.
 func confirm(cmd *cobra.Command, question string) bool {
-	cmd.PrintErrf("%s [y/N] ", printable(question))
+	cmd.PrintErrf("%s [y/N] ", termtext.Printable(question))
 	answered := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(io.LimitReader(cmd.InOrStdin(), 64)).ReadString('\n')

@@ -3,13 +3,13 @@ package cli
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"io"
 	"time"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/apache/pulsar-client-go/pulsar"
+
+	"geminga/internal/app/cli/termtext"
 )
 
 // A messagePrinter writes each message with one unbuffered write, so that a
@@ -46,7 +46,7 @@ func (p messagePrinter) print(m pulsar.Message) error {
 		}
 	}
 	if p.terminal {
-		line = escapeControls(line)
+		line = termtext.Escape(line)
 	}
 	if !p.raw {
 		// The payload may be part of a batch's buffer, which append must not touch.
@@ -80,27 +80,4 @@ func encodeMessage(m pulsar.Message) ([]byte, error) {
 	encoder.SetEscapeHTML(false)
 	err := encoder.Encode(j)
 	return bytes.TrimSuffix(line.Bytes(), []byte("\n")), err
-}
-
-// escapeControls keeps a payload from moving the cursor, changing colours or
-// reordering text. Valid JSON stays valid, with the same meaning.
-func escapeControls(text []byte) []byte {
-	escaped := make([]byte, 0, len(text)+1)
-	for len(text) > 0 {
-		r, size := utf8.DecodeRune(text)
-		switch {
-		case r == utf8.RuneError && size == 1:
-			escaped = fmt.Appendf(escaped, `\x%02x`, text[0])
-		case r == '\n':
-			escaped = append(escaped, `\n`...)
-		case r == '\r':
-			escaped = append(escaped, `\r`...)
-		case r != '\t' && unicode.In(r, unicode.Cc, unicode.Bidi_Control):
-			escaped = fmt.Appendf(escaped, `\u%04x`, r)
-		default:
-			escaped = append(escaped, text[:size]...)
-		}
-		text = text[size:]
-	}
-	return escaped
 }

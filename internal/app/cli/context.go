@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/auth"
 )
 
@@ -149,7 +150,7 @@ func newContextUseCommand() *cobra.Command {
 				return err
 			}
 			if variable := os.Getenv(contextVariable); variable != "" && variable != name {
-				notef(cmd, "In this shell, %s=%s overrides the choice.", contextVariable, printable(variable))
+				notef(cmd, "In this shell, %s=%s overrides the choice.", contextVariable, termtext.Printable(variable))
 			}
 			if name == noContext {
 				return printLine(cmd, "Commands now use no context.")
@@ -218,13 +219,13 @@ func newContextListCommand() *cobra.Command {
 				all, rows = append(all, c), append(rows, []string{name, mark, c.URL, c.AdminURL, c.proof()})
 			}
 			if asJSON {
-				return printJSON(cmd.OutOrStdout(), all)
+				return termtext.WriteJSON(cmd.OutOrStdout(), all)
 			}
 			if len(all) == 0 {
 				notef(cmd, "There are no contexts; geminga context set saves one.")
 				return nil
 			}
-			return printTable(cmd.OutOrStdout(), rows)
+			return termtext.WriteTable(cmd.OutOrStdout(), rows)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
@@ -256,7 +257,7 @@ func newContextShowCommand() *cobra.Command {
 			}
 			shown := file.show(name)
 			if asJSON {
-				return printJSON(cmd.OutOrStdout(), shown)
+				return termtext.WriteJSON(cmd.OutOrStdout(), shown)
 			}
 			rows := [][]string{{"name", name}}
 			for _, field := range shown.fields() {
@@ -264,7 +265,7 @@ func newContextShowCommand() *cobra.Command {
 					rows = append(rows, []string{field.flag, *field.value})
 				}
 			}
-			return printTable(cmd.OutOrStdout(), append(rows, []string{"saved in", file.path}))
+			return termtext.WriteTable(cmd.OutOrStdout(), append(rows, []string{"saved in", file.path}))
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/front/ops"
 )
 
@@ -21,7 +22,7 @@ func newDecommissionCommand() *cobra.Command {
 		Example: "  geminga bookies decommission bookie-3\n  geminga bookies decommission bookie-3 --cancel",
 		Args:    needsOne("bookie"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			d := decommission{client: client, name: printable(args[0]), path: "bookies/" + url.PathEscape(args[0]) + "/decommission"}
+			d := decommission{client: client, name: termtext.Printable(args[0]), path: "bookies/" + url.PathEscape(args[0]) + "/decommission"}
 			if cancel {
 				if err := client.call(cmd.Context(), http.MethodDelete, d.path, nil, nil); err != nil {
 					return err

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/cluster/doctor"
 	"geminga/internal/front/ops"
 )
@@ -63,7 +64,7 @@ func (f *doctorFlags) run(cmd *cobra.Command) error {
 		return errors.Join(repairErr, err)
 	}
 	if f.asJSON {
-		err = printJSON(cmd.OutOrStdout(), report)
+		err = termtext.WriteJSON(cmd.OutOrStdout(), report)
 	} else {
 		err = printLine(cmd, "%s", describeReport(report))
 	}
@@ -98,7 +99,7 @@ func (f *doctorFlags) makeRepairs(cmd *cobra.Command, report doctor.Report) (tri
 	}
 	var request ops.DoctorRepair
 	for _, found := range findings {
-		notef(cmd, "To repair %s: %s.", printable(found.Subject), printable(found.Repair))
+		notef(cmd, "To repair %s: %s.", termtext.Printable(found.Subject), termtext.Printable(found.Repair))
 		request.Findings = append(request.Findings, found.ID)
 	}
 	if !f.yes && !confirm(cmd, "Make "+count(len(findings), "repair")+"?") {
@@ -110,7 +111,7 @@ func (f *doctorFlags) makeRepairs(cmd *cobra.Command, report doctor.Report) (tri
 		if outcome.Done {
 			done++
 		} else {
-			notef(cmd, "Left %s as it is: %s.", printable(findings[i].Subject), printable(outcome.Reason))
+			notef(cmd, "Left %s as it is: %s.", termtext.Printable(findings[i].Subject), termtext.Printable(outcome.Reason))
 		}
 	}
 	if err == nil {
@@ -127,7 +128,7 @@ func describeReport(r doctor.Report) string {
 			subject += fmt.Sprintf(", subscription %q", f.Subscription)
 		}
 		fmt.Fprintf(&text, "%s [%s] %s\n  %s.\n  Remedy: %s\n\n",
-			printable(strings.ToUpper(string(f.Severity))), printable(string(f.Check)), printable(subject), printable(f.Problem), printable(f.Remedy))
+			termtext.Printable(strings.ToUpper(string(f.Severity))), termtext.Printable(string(f.Check)), termtext.Printable(subject), termtext.Printable(f.Problem), termtext.Printable(f.Remedy))
 	}
 	if more := r.Damage + r.Unchecked + r.Warnings - len(r.Findings); more > 0 {
 		fmt.Fprintf(&text, "Not shown: %s of the same kinds.\n", count(more, "more finding"))
@@ -162,7 +163,7 @@ func followDoctor(cmd *cobra.Command, client *adminClient, method, path string, 
 		case err != nil:
 			return last, fmt.Errorf("the answer of %s broke off, so nothing can be concluded: %w", client.shownURL(), cmp.Or(context.Cause(ctx), err))
 		case line.Error != "":
-			return last, errors.New(printable(line.Error))
+			return last, errors.New(termtext.Printable(line.Error))
 		case line.Done:
 			return line, nil
 		case line.Progress != nil:
@@ -177,7 +178,7 @@ func followDoctor(cmd *cobra.Command, client *adminClient, method, path string, 
 
 func describeDoctorProgress(p doctor.Progress) string {
 	if p.Total == 0 {
-		return fmt.Sprintf("%s, %d", printable(p.Stage), p.Done)
+		return fmt.Sprintf("%s, %d", termtext.Printable(p.Stage), p.Done)
 	}
-	return fmt.Sprintf("%s, %d of %d", printable(p.Stage), p.Done, p.Total)
+	return fmt.Sprintf("%s, %d of %d", termtext.Printable(p.Stage), p.Done, p.Total)
 }

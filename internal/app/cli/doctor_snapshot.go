@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/cluster/doctor"
 )
 
@@ -34,10 +35,10 @@ func newDoctorSnapshotCommand() *cobra.Command {
 			if args[0] == "-" {
 				err = write(cmd.OutOrStdout())
 			} else if err = replaceFile(args[0], func(f *os.File) error { return write(f) }); err == nil && asJSON {
-				err = printJSON(cmd.OutOrStdout(), tally)
+				err = termtext.WriteJSON(cmd.OutOrStdout(), tally)
 			} else if err == nil {
 				err = printLine(cmd, "Saved %s, %s and %s to %s.", count(tally[doctor.Namespace], "namespace"),
-					count(tally[doctor.Topic], "topic"), count(tally[doctor.Subscription], "subscription"), printable(args[0]))
+					count(tally[doctor.Topic], "topic"), count(tally[doctor.Subscription], "subscription"), termtext.Printable(args[0]))
 			}
 			if err != nil {
 				return fmt.Errorf("cannot save a snapshot to %q: %w", args[0], err)
@@ -125,11 +126,11 @@ func printLosses(cmd *cobra.Command, since time.Time, losses []doctor.Loss, asJS
 	}
 	switch {
 	case asJSON:
-		err = printJSON(cmd.OutOrStdout(), map[string]any{"since": since, "vanished": losses})
+		err = termtext.WriteJSON(cmd.OutOrStdout(), map[string]any{"since": since, "vanished": losses})
 	case len(losses) == 0:
 		err = printLine(cmd, "Nothing has vanished since %s.", since.Format(time.RFC3339))
 	default:
-		err = printTable(cmd.OutOrStdout(), rows)
+		err = termtext.WriteTable(cmd.OutOrStdout(), rows)
 	}
 	if n := fates[doctor.Trashed]; n > 0 {
 		notef(cmd, "%s can be restored; see geminga trash list.", count(n, "thing"))

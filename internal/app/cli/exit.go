@@ -3,7 +3,9 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 
@@ -111,4 +113,13 @@ func markUsageErrors(cmd *cobra.Command) {
 		// Cobra checks these later, where no hook sees the error.
 		return withExit(exitUsage, errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()))
 	}
+}
+
+// sayLastWords tells why the process ends with a failure.
+func sayLastWords(line string) {
+	if _, inJSON := slog.Default().Handler().(*slog.JSONHandler); inJSON {
+		slog.Error(line)
+		return
+	}
+	fmt.Fprintln(os.Stderr, "geminga:", line)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"geminga/internal/app/cli/amount"
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/name"
 )
 
@@ -93,7 +94,7 @@ func (a *action) logsAt(t name.Topic, p logPosition) ([]name.Topic, error) {
 	case whole && p.partition >= 0 && p.partition < len(logs):
 		return logs[p.partition : p.partition+1], nil
 	case whole:
-		return nil, usageErrorf("an id belongs to one partition; name that, such as %s", printable(logs[0].String()))
+		return nil, usageErrorf("an id belongs to one partition; name that, such as %s", termtext.Printable(logs[0].String()))
 	case index >= 0 && p.partition >= 0 && p.partition != index:
 		return nil, usageErrorf("the id is one of partition %d, not of partition %d", p.partition, index)
 	case index > 0 && p.partition < 0 && p.id.BatchIndex == index:

@@ -13,14 +13,14 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"geminga/internal/app/node"
-	"geminga/internal/base/config"
+	"geminga/internal/app/cli/serve"
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/meta/etcdstore"
 )
 
 func newMetaCommand() *cobra.Command {
 	return newGroupCommand("meta", "List and remove members of the metadata store, save it, and recover it",
-		newMembersCommand(), newRemoveMemberCommand(), newSnapshotCommand(), newRecoverCommand(), newRestoredCommand())
+		newMembersCommand(), newRemoveMemberCommand(), newSnapshotCommand(), serve.NewRecoverCommand(), serve.NewRestoredCommand())
 }
 
 func newMembersCommand() *cobra.Command {
@@ -37,13 +37,13 @@ func newMembersCommand() *cobra.Command {
 				return err
 			}
 			if asJSON {
-				return printJSON(cmd.OutOrStdout(), members)
+				return termtext.WriteJSON(cmd.OutOrStdout(), members)
 			}
 			rows := [][]string{{"NAME", "ID", "CLIENTS", "PEERS", "STATE", "VERSION", "DATABASE"}}
 			for _, m := range members {
 				rows = append(rows, memberRow(m))
 			}
-			return printTable(cmd.OutOrStdout(), rows)
+			return termtext.WriteTable(cmd.OutOrStdout(), rows)
 		},
 	}
 	client.addFlag(cmd)
@@ -77,7 +77,7 @@ func newRemoveMemberCommand() *cobra.Command {
 			if err := client.call(cmd.Context(), http.MethodDelete, "meta/members/"+url.PathEscape(args[0]), nil, nil); err != nil {
 				return err
 			}
-			return printLine(cmd, "Removed member %s.", printable(args[0]))
+			return printLine(cmd, "Removed member %s.", termtext.Printable(args[0]))
 		},
 	}
 	client.addFlag(cmd)
@@ -98,7 +98,7 @@ func newSnapshotCommand() *cobra.Command {
 				return fmt.Errorf("cannot save a snapshot to %q: %w", args[0], err)
 			}
 			return printLine(cmd, "Saved revision %d of the metadata to %s (%s).",
-				info.Revision, printable(args[0]), humanize.IBytes(uint64(info.Bytes)))
+				info.Revision, termtext.Printable(args[0]), humanize.IBytes(uint64(info.Bytes)))
 		},
 	}
 	client.addFlag(cmd)
@@ -122,37 +122,4 @@ func download(ctx context.Context, client adminClient, to io.Writer) error {
 	}
 	_, err = io.Copy(to, body)
 	return errors.Join(err, body.Close())
-}
-
-func newRecoverCommand() *cobra.Command {
-	var dataDir, snapshot string
-	var sources config.Sources
-	cmd := &cobra.Command{
-		Use:   "recover --data-dir DIR [--snapshot FILE]",
-		Short: "Make a stopped node the one member of the metadata store, after its quorum is lost for good",
-		Long: "Make a stopped node the one member of the metadata store, after its quorum is lost for good.\n\n" +
-			"It starts from the node's own metadata, or from a snapshot, and deletes nothing.",
-		Example: `  geminga meta recover --data-dir /srv/geminga
-  geminga meta recover --data-dir /srv/geminga --snapshot metadata.db`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			sources.Environment = os.Environ()
-			settings, _, err := config.Load(config.Server, sources)
-			if err != nil {
-				return err
-			}
-			done, err := node.RecoverMetadata(cmd.Context(), dataDir, snapshot, settings, startLogging(cmd.ErrOrStderr(), settings, settings.LogLevel))
-			if err != nil {
-				return err
-			}
-			if done.KeptIn != "" {
-				notef(cmd, "The former metadata is kept in %s.", printable(done.KeptIn))
-			}
-			return printLine(cmd, "Recovered revision %d of the metadata. Start this node, and then add members with empty directories and --join.", done.Revision)
-		},
-	}
-	cmd.Flags().StringVar(&dataDir, "data-dir", "", "`DIR` of a stopped node; with --snapshot it may be new")
-	cmd.Flags().StringVar(&snapshot, "snapshot", "", "`FILE` that geminga meta snapshot wrote")
-	addSourceFlags(cmd, &sources)
-	return cmd
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/cluster/records"
 	"geminga/internal/front/ops"
 )
@@ -105,9 +106,9 @@ func (v *recordViewer) printLines(all []records.Record) error {
 	for _, r := range all {
 		var err error
 		if v.asJSON {
-			err = printJSON(v.cmd.OutOrStdout(), r)
+			err = termtext.WriteJSON(v.cmd.OutOrStdout(), r)
 		} else {
-			err = printLine(v.cmd, "%s", printable(recordLine(r)))
+			err = printLine(v.cmd, "%s", termtext.Printable(recordLine(r)))
 		}
 		if err != nil {
 			return err
@@ -140,21 +141,21 @@ func (v *recordViewer) get(key string) error {
 		return err
 	}
 	if v.asJSON {
-		return printJSON(v.cmd.OutOrStdout(), r)
+		return termtext.WriteJSON(v.cmd.OutOrStdout(), r)
 	}
 	rows := [][]string{{"Key:", r.Key}, {"Type:", r.Type}, {"Revision:", fmt.Sprint(r.Revision)}}
 	for _, id := range slices.Sorted(maps.Keys(r.Names)) {
 		rows = append(rows, []string{"Id:", id + " is " + r.Names[id]})
 	}
 	if r.Problem != "" {
-		return printTable(v.cmd.OutOrStdout(), append(rows, []string{"Value:", describeUndecoded(r)}))
+		return termtext.WriteTable(v.cmd.OutOrStdout(), append(rows, []string{"Value:", describeUndecoded(r)}))
 	}
 	var value bytes.Buffer
-	if err := errors.Join(json.Indent(&value, r.Value, "", "  "), printTable(v.cmd.OutOrStdout(), rows)); err != nil {
+	if err := errors.Join(json.Indent(&value, r.Value, "", "  "), termtext.WriteTable(v.cmd.OutOrStdout(), rows)); err != nil {
 		return err
 	}
 	for line := range strings.SplitSeq(value.String(), "\n") {
-		if err := printLine(v.cmd, "%s", printable(line)); err != nil {
+		if err := printLine(v.cmd, "%s", termtext.Printable(line)); err != nil {
 			return err
 		}
 	}

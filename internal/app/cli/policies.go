@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/front/ops"
 )
 
@@ -32,7 +33,7 @@ func newLockCommand(use, short, method string) *cobra.Command {
 			case err != nil:
 				return err
 			case asJSON:
-				return printJSON(cmd.OutOrStdout(), lock)
+				return termtext.WriteJSON(cmd.OutOrStdout(), lock)
 			case lock.Locked:
 				return printLine(cmd, "Policies are locked: tenants, namespaces, bundles and policies are read-only.")
 			}

@@ -1,12 +1,7 @@
 package cli
 
 import (
-	"cmp"
-	"encoding/json"
 	"fmt"
-	"io"
-	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 )
@@ -19,37 +14,6 @@ func needsOne(what string) cobra.PositionalArgs {
 		}
 		return nil
 	}
-}
-
-// printable makes a text that came from elsewhere safe for a terminal, and for a table.
-func printable(text string) string {
-	return strings.ReplaceAll(string(escapeControls([]byte(text))), "\t", `\t`)
-}
-
-// printTable aligns rows, of which the first is the heading.
-func printTable(w io.Writer, rows [][]string) error {
-	var text strings.Builder
-	for _, row := range rows {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			cells[i] = cmp.Or(printable(cell), "-")
-		}
-		text.WriteString(strings.Join(cells, "\t") + "\n")
-	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	if _, err := io.WriteString(table, text.String()); err != nil {
-		return err
-	}
-	return table.Flush()
-}
-
-func printJSON(w io.Writer, v any) error {
-	line, err := json.Marshal(v)
-	if err != nil {
-		return err
-	}
-	_, err = w.Write(append(escapeControls(line), '\n'))
-	return err
 }
 
 func printLine(cmd *cobra.Command, format string, args ...any) error {

@@ -14,6 +14,8 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"geminga/internal/app/cli/termtext"
 )
 
 // maxInputBytes bounds the memory spent on one message of the input. The
@@ -112,7 +114,7 @@ func decodeMessage(text []byte) (*pulsar.ProducerMessage, error) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&j); err != nil {
-		return nil, fmt.Errorf(`it is not an object like those of consume --json, such as {"key":"k","payload":"text"}: %s`, printable(err.Error()))
+		return nil, fmt.Errorf(`it is not an object like those of consume --json, such as {"key":"k","payload":"text"}: %s`, termtext.Printable(err.Error()))
 	}
 	message := &pulsar.ProducerMessage{
 		Payload: j.PayloadBase64, Key: j.Key, OrderingKey: j.OrderingKey + string(j.OrderingKeyBase64),

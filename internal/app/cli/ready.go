@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/app/pulsarclient"
 )
 
@@ -84,7 +85,7 @@ func askReadiness(ctx context.Context, client *adminClient) error {
 	case response.StatusCode == http.StatusOK && answer == "ok":
 		return nil
 	case response.StatusCode == http.StatusServiceUnavailable:
-		return passingError{withExit(exitUnhealthy, fmt.Errorf("%s is not ready: %s", shown, printable(answer)))}
+		return passingError{withExit(exitUnhealthy, fmt.Errorf("%s is not ready: %s", shown, termtext.Printable(answer)))}
 	}
 	return withExit(exitUnreachable, fmt.Errorf("%s answered with status %d, and not as a node does; check that --admin-url is the HTTP port of one",
 		shown, response.StatusCode))

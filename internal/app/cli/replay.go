@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/app/replay"
 	"geminga/internal/base/name"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
@@ -145,7 +146,7 @@ func explainReplayFailure(ctx context.Context, err error) error {
 		return withExit(exitNotFound, err)
 	}
 	if refusal, ok := errors.AsType[*agent.Refusal](err); ok {
-		return withExit(cmp.Or(refusalExits[refusal.Code], exitFailed), errors.New(printable(oneLine(err.Error()))))
+		return withExit(cmp.Or(refusalExits[refusal.Code], exitFailed), errors.New(termtext.Printable(oneLine(err.Error()))))
 	}
 	return err
 }
@@ -168,17 +169,17 @@ func (f *replayFlags) print(cmd *cobra.Command, result replay.Result) error {
 		defer notef(cmd, "Every subscription of a destination %s these messages, also one that has had them before.", gets)
 	}
 	if f.asJSON {
-		return printJSON(cmd.OutOrStdout(), result)
+		return termtext.WriteJSON(cmd.OutOrStdout(), result)
 	}
 	var err error
 	if result.Replayed+result.Left == 0 {
 		err = printLine(cmd, "There is nothing to replay: subscription %q has no backlog.", f.options.Subscription)
 	}
 	for _, topic := range slices.Sorted(maps.Keys(result.Topics)) {
-		err = errors.Join(err, printLine(cmd, "%s %s to %s.", verb, countMessages(result.Topics[topic]), printable(topic)))
+		err = errors.Join(err, printLine(cmd, "%s %s to %s.", verb, countMessages(result.Topics[topic]), termtext.Printable(topic)))
 	}
 	for _, reason := range result.Reasons {
-		err = errors.Join(err, printLine(cmd, "Left %s, the first %s: %s.", countMessages(reason.Messages), reason.FirstID, printable(reason.Text)))
+		err = errors.Join(err, printLine(cmd, "Left %s, the first %s: %s.", countMessages(reason.Messages), reason.FirstID, termtext.Printable(reason.Text)))
 	}
 	return err
 }

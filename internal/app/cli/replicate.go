@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/cluster/repair"
 )
 
@@ -59,7 +60,7 @@ func watchReplication(cmd *cobra.Command, client adminClient) error {
 	if err != nil {
 		return err
 	}
-	return printLine(cmd, "Every ledger has the copies that its topic's policy asks for, or with none, those of %s.", printable(quorums))
+	return printLine(cmd, "Every ledger has the copies that its topic's policy asks for, or with none, those of %s.", termtext.Printable(quorums))
 }
 
 // describeReplication is for one that is under way.
@@ -70,7 +71,7 @@ func describeReplication(s repair.Status) string {
 	case r.RemainingLedgers == 0:
 		return "waiting for the auditor to list the ledgers to raise"
 	case r.WaitingForBookies > 0:
-		return left + "; waiting for more bookies with room, so start some" + inGroups(s.WaitingForGroups) + " (the default quorums are " + printable(r.DefaultQuorums) + ")"
+		return left + "; waiting for more bookies with room, so start some" + inGroups(s.WaitingForGroups) + " (the default quorums are " + termtext.Printable(r.DefaultQuorums) + ")"
 	case s.LostLedgerCount > 0:
 		return left + "; some entries have no copy, see geminga bookies accept-loss"
 	case r.OpenLedgers == r.RemainingLedgers:

@@ -1,4 +1,5 @@
-// Package cli is geminga's command line.
+// Package cli is geminga's command line, and has the commands that call a server.
+// Those that run or open a node are in package serve.
 //
 // Results go to standard output and logs to standard error. A failure is one
 // line on standard error and a non-zero exit status. A command's context ends
@@ -14,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/serve"
 	"geminga/internal/base/config"
 )
 
@@ -111,9 +113,9 @@ const toolsSection = "Tools"
 func sections() []section {
 	return []section{
 		{"Servers", []*cobra.Command{
-			newStandaloneCommand(),
-			newServerCommand(),
-			newDevClusterCommand(),
+			serve.NewStandaloneCommand(version()),
+			serve.NewServerCommand(version()),
+			serve.NewDevClusterCommand(),
 		}},
 		{"Messages", []*cobra.Command{
 			newProduceCommand(),

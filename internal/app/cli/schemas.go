@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/name"
 )
 
@@ -43,7 +44,7 @@ func onSchemaTopic(run func(a *action, t name.Topic) error) actionFunc {
 		}
 		twin := name.Topic{Domain: name.Persistent, Namespace: t.Namespace, Local: t.Local}
 		if _, err := a.partitionCount(twin); err == nil {
-			return withExit(exitConflict, fmt.Errorf("%s exists too, and only its schema can be reached", printable(twin.String())))
+			return withExit(exitConflict, fmt.Errorf("%s exists too, and only its schema can be reached", termtext.Printable(twin.String())))
 		} else if httpStatus(err) != http.StatusNotFound {
 			return err
 		}
@@ -79,15 +80,15 @@ func newSchemaGetCommand() *cobra.Command {
 			return err
 		}
 		if a.asJSON {
-			return printJSON(a.cmd.OutOrStdout(), s)
+			return termtext.WriteJSON(a.cmd.OutOrStdout(), s)
 		}
-		notef(a.cmd, "Version %d, of type %s, from %s.", s.Version, printable(s.Type), timeCell(s.Timestamp))
+		notef(a.cmd, "Version %d, of type %s, from %s.", s.Version, termtext.Printable(s.Type), timeCell(s.Timestamp))
 		var indented bytes.Buffer
 		if json.Indent(&indented, []byte(s.Data), "", "  ") == nil {
 			s.Data = indented.String()
 		}
 		for line := range strings.Lines(s.Data) {
-			if err := printLine(a.cmd, "%s", escapeControls([]byte(strings.TrimRight(line, "\r\n")))); err != nil {
+			if err := printLine(a.cmd, "%s", termtext.Escape([]byte(strings.TrimRight(line, "\r\n")))); err != nil {
 				return err
 			}
 		}

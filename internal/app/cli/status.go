@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/front/ops"
 )
 
@@ -38,7 +39,7 @@ It exits with 0 if the cluster is healthy, 8 if it is degraded but serves its cl
 			case status.Health == "":
 				err = withExit(exitUnreachable, fmt.Errorf("%s did not answer as a broker does; check --admin-url", client.shownURL()))
 			case asJSON:
-				err = printJSON(cmd.OutOrStdout(), status)
+				err = termtext.WriteJSON(cmd.OutOrStdout(), status)
 			default:
 				err = printStatus(cmd.OutOrStdout(), status)
 			}
@@ -54,7 +55,7 @@ func judgeHealth(s ops.Status) error {
 	if s.Health == ops.Healthy {
 		return nil
 	}
-	err := fmt.Errorf("the cluster is %s, with %s; geminga doctor looks deeper", printable(s.Health), count(len(s.Problems), "problem"))
+	err := fmt.Errorf("the cluster is %s, with %s; geminga doctor looks deeper", termtext.Printable(s.Health), count(len(s.Problems), "problem"))
 	if s.Health == ops.Degraded {
 		return withExit(exitDegraded, err)
 	}
@@ -78,7 +79,7 @@ func printStatus(w io.Writer, s ops.Status) error {
 			bookies = append(bookies, row)
 		}
 	}
-	return errors.Join(printTable(w, statusSummary(s)),
+	return errors.Join(termtext.WriteTable(w, statusSummary(s)),
 		printShortTable(w, problems, "geminga status --json"),
 		printShortTable(w, brokers, "geminga brokers list"),
 		printShortTable(w, bookies, "geminga bookies list"))
@@ -98,7 +99,7 @@ func printShortTable(w io.Writer, rows [][]string, whole string) error {
 	}
 	shown := min(len(rows), 1+maxStatusRows)
 	_, err := fmt.Fprintln(w)
-	if err = cmp.Or(err, printTable(w, rows[:shown])); err == nil && shown < len(rows) {
+	if err = cmp.Or(err, termtext.WriteTable(w, rows[:shown])); err == nil && shown < len(rows) {
 		_, err = fmt.Fprintf(w, "and %d more; see %s\n", len(rows)-shown, whole)
 	}
 	return err

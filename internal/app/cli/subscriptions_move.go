@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"geminga/internal/app/cli/amount"
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/name"
 )
 
@@ -110,7 +111,7 @@ func newSkipCommand() *cobra.Command {
 		if n, err := a.partitionCount(s.topic); err != nil {
 			return err
 		} else if n > 0 {
-			return usageErrorf("entries are skipped in one partition; name that, such as %s", printable(s.topic.Partition(0).String()))
+			return usageErrorf("entries are skipped in one partition; name that, such as %s", termtext.Printable(s.topic.Partition(0).String()))
 		}
 		question := fmt.Sprintf("Drop its first %d entries, each of which may be a batch?", entries)
 		if entries == 1 {

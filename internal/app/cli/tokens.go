@@ -17,6 +17,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/auth"
 	"geminga/internal/base/config"
 )
@@ -212,7 +213,7 @@ func openToken(token string) (header, claims string, err error) {
 		if len(parts) != 3 || err != nil || json.Compact(&line, document) != nil {
 			return "", "", errors.New("the token is not a JWT")
 		}
-		parts[i] = printable(line.String())
+		parts[i] = termtext.Printable(line.String())
 	}
 	return parts[0], parts[1], nil
 }

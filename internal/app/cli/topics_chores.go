@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"geminga/internal/app/cli/amount"
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/name"
 )
 
@@ -43,7 +44,7 @@ func (c chore) start(a *action, log name.Topic, body any) error {
 // await asks one log at a time, so that the load of polling does not grow with the
 // partitions. left describes the work from a log on.
 func (c chore) await(a *action, t name.Topic, logs []name.Topic, left func(from int) stage) error {
-	shown := newTerminalProgress(a.cmd.ErrOrStderr(), c.title+" "+printable(t.Local))
+	shown := newTerminalProgress(a.cmd.ErrOrStderr(), c.title+" "+termtext.Printable(t.Local))
 	finished := 0
 	return watch(a.cmd.Context(), shown, fmt.Sprintf("see geminga topics %s-status", c.route), func() (stage, error) {
 		for ; finished < len(logs); finished++ {
@@ -54,9 +55,9 @@ func (c chore) await(a *action, t name.Topic, logs []name.Topic, left func(from 
 			case now.Status == "RUNNING":
 				return left(finished), nil
 			case now.Status == "NOT_RUN":
-				return stage{}, fmt.Errorf("%s was unloaded or moved before its %s was seen to end; run this again", printable(logs[finished].String()), c.route)
+				return stage{}, fmt.Errorf("%s was unloaded or moved before its %s was seen to end; run this again", termtext.Printable(logs[finished].String()), c.route)
 			case now.Status != "SUCCESS":
-				return stage{}, errors.New(printable(fmt.Sprintf("the %s of %s failed: %s", c.route, logs[finished], now.LastError)))
+				return stage{}, errors.New(termtext.Printable(fmt.Sprintf("the %s of %s failed: %s", c.route, logs[finished], now.LastError)))
 			}
 		}
 		return stage{done: true}, nil

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/name"
 	"geminga/internal/front/view"
 )
@@ -44,7 +45,7 @@ func newTopicDescribeCommand() *cobra.Command {
 func checkDescribed(partitions []view.Partition) error {
 	for _, p := range partitions {
 		if p.Error != "" {
-			return withExit(exitUnhealthy, fmt.Errorf("%s could not be described in full: %s", printable(p.Name), printable(p.Error)))
+			return withExit(exitUnhealthy, fmt.Errorf("%s could not be described in full: %s", termtext.Printable(p.Name), termtext.Printable(p.Error)))
 		}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/name"
 )
 
@@ -64,7 +65,7 @@ func newTerminateCommand() *cobra.Command {
 		for _, log := range logs {
 			var last entryPosition
 			if err := a.call(http.MethodPost, topicPath(log)+"/terminate", nil, &last); err != nil {
-				return fmt.Errorf("%s: %w", printable(log.String()), err)
+				return fmt.Errorf("%s: %w", termtext.Printable(log.String()), err)
 			}
 			all, rows = append(all, lastEntry{log.String(), last.String()}), append(rows, []string{log.String(), last.String()})
 		}

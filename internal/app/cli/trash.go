@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/cluster/trash"
 	"geminga/internal/front/ops"
 	"geminga/internal/topics/trashed"
@@ -71,7 +72,7 @@ func newTrashListCommand() *cobra.Command {
 			case err != nil:
 				return err
 			case flags.asJSON:
-				return printJSON(cmd.OutOrStdout(), list)
+				return termtext.WriteJSON(cmd.OutOrStdout(), list)
 			case len(list.Items) > 0:
 				if err := printItems(cmd.OutOrStdout(), list.Items); err != nil {
 					return err
@@ -110,7 +111,7 @@ func newTrashRestoreCommand() *cobra.Command {
 				return err
 			}
 			if flags.asJSON {
-				return printJSON(cmd.OutOrStdout(), restored)
+				return termtext.WriteJSON(cmd.OutOrStdout(), restored)
 			}
 			return printRestored(cmd, restored, request)
 		},
@@ -123,7 +124,7 @@ func newTrashRestoreCommand() *cobra.Command {
 
 func printRestored(cmd *cobra.Command, restored trash.Restored, request ops.Restore) error {
 	for _, warning := range restored.Warnings {
-		if _, err := fmt.Fprintf(cmd.ErrOrStderr(), "Warning: %s.\n", printable(warning)); err != nil {
+		if _, err := fmt.Fprintf(cmd.ErrOrStderr(), "Warning: %s.\n", termtext.Printable(warning)); err != nil {
 			return err
 		}
 	}
@@ -134,7 +135,7 @@ func printRestored(cmd *cobra.Command, restored trash.Restored, request ops.Rest
 	if request.As != "" {
 		as = " as " + restored.As
 	}
-	return printLine(cmd, "%s %s %s.", verb, restored.Item.Kind, printable(describeItem(restored.Item)+as))
+	return printLine(cmd, "%s %s %s.", verb, restored.Item.Kind, termtext.Printable(describeItem(restored.Item)+as))
 }
 
 // purgeBatch keeps each request well within a node's time for one.
@@ -173,7 +174,7 @@ func newTrashPurgeCommand() *cobra.Command {
 				total.Items, total.Bytes = total.Items+purged.Items, total.Bytes+purged.Bytes
 			}
 			if flags.asJSON {
-				return printJSON(cmd.OutOrStdout(), total)
+				return termtext.WriteJSON(cmd.OutOrStdout(), total)
 			}
 			return printLine(cmd, "Purged %s, %s.", count(total.Items, "item"), byteSize(total.Bytes))
 		},
@@ -203,7 +204,7 @@ func printItems(w io.Writer, items []trash.Item) error {
 			cmp.Or(string(item.State), roughly(item.ExpiresInSeconds)),
 		})
 	}
-	return printTable(w, rows)
+	return termtext.WriteTable(w, rows)
 }
 
 func describeItem(item trash.Item) string {
@@ -231,4 +232,3 @@ func roughly(seconds int64) string {
 		return fmt.Sprintf("%dh%dm", hours, minutes)
 	}
 }
-

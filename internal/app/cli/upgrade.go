@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/formats"
 )
 
@@ -28,13 +29,13 @@ func newLevelCommand(use, short, method, path string) *cobra.Command {
 				return err
 			}
 			if asJSON {
-				return printJSON(cmd.OutOrStdout(), status)
+				return termtext.WriteJSON(cmd.OutOrStdout(), status)
 			}
 			rows := [][]string{{"NAME", "ROLE", "VERSION", "UNDERSTANDS"}}
 			for _, n := range status.Nodes {
 				rows = append(rows, []string{n.Name, n.Role, n.Version, fmt.Sprint(n.Understands())})
 			}
-			if err := printTable(cmd.OutOrStdout(), rows); err != nil {
+			if err := termtext.WriteTable(cmd.OutOrStdout(), rows); err != nil {
 				return err
 			}
 			return printLine(cmd, "The format level is %d%s.", status.Level, describeLevel(status))
@@ -52,7 +53,7 @@ func describeLevel(s formats.Status) string {
 	case s.Level >= s.Newest:
 		return ", the newest"
 	case s.Held && len(s.Older) > 0:
-		return fmt.Sprintf(" of %d, and on hold; %s", s.Newest, printable(s.Obstacle()))
+		return fmt.Sprintf(" of %d, and on hold; %s", s.Newest, termtext.Printable(s.Obstacle()))
 	}
-	return fmt.Sprintf(" of %d; %s", s.Newest, printable(s.Obstacle()))
+	return fmt.Sprintf(" of %d; %s", s.Newest, termtext.Printable(s.Obstacle()))
 }

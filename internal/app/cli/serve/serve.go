@@ -1,4 +1,6 @@
-package cli
+// Package serve has the commands that run a node in this process or its children, or open
+// a node's data. The commands that call a running node are in package cli.
+package serve
 
 import (
 	"context"
@@ -80,7 +82,7 @@ func (c *nodeCommand) run(cmd *cobra.Command) error {
 	signal.Ignore(syscall.SIGPIPE)
 	c.opts.LogLevel = new(slog.LevelVar)
 	c.opts.LogLevel.Set(settings.LogLevel)
-	c.opts.Settings, c.opts.Version, c.opts.Logger = settings, version(), startLogging(cmd.ErrOrStderr(), settings, c.opts.LogLevel)
+	c.opts.Settings, c.opts.Logger = settings, startLogging(cmd.ErrOrStderr(), settings, c.opts.LogLevel)
 	for _, warning := range warnings {
 		c.opts.Logger.Warn(warning)
 	}

@@ -1,4 +1,4 @@
-package cli
+package serve
 
 import (
 	"fmt"
@@ -10,11 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/app/devcluster"
 	"geminga/internal/base/config"
 )
 
-func newDevClusterCommand() *cobra.Command {
+// NewDevClusterCommand returns "dev-cluster".
+func NewDevClusterCommand() *cobra.Command {
 	var opts devcluster.Options
 	var kafkaPort int
 	cmd := &cobra.Command{
@@ -37,7 +39,7 @@ func newDevClusterCommand() *cobra.Command {
 			}
 			opts.OnReady = func(nodes []devcluster.Node) {
 				if err := printDevCluster(cmd, nodes, opts.DataDir); err != nil {
-					notef(cmd, "Cannot print the cluster's addresses: %v", err)
+					cmd.PrintErrf("Cannot print the cluster's addresses: %v\n", err)
 				}
 			}
 			return devcluster.Run(cmd.Context(), opts)
@@ -65,13 +67,15 @@ func printDevCluster(cmd *cobra.Command, nodes []devcluster.Node, dataDir string
 			brokers, kafka = append(brokers, address), append(kafka, n.Kafka)
 		}
 	}
-	if err := printTable(cmd.OutOrStdout(), rows); err != nil {
+	if err := termtext.WriteTable(cmd.OutOrStdout(), rows); err != nil {
 		return err
 	}
-	return printLine(cmd, `The cluster is ready. Ctrl-C stops it.
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), `The cluster is ready. Ctrl-C stops it.
   Pulsar  pulsar://%s
   Kafka   %s
   HTTP    %s
   Data    %s
-Try:  geminga brokers list --admin-url %[3]s`, strings.Join(brokers, ","), strings.Join(kafka, ","), nodes[0].HTTP, printable(dataDir))
+Try:  geminga brokers list --admin-url %[3]s
+`, strings.Join(brokers, ","), strings.Join(kafka, ","), nodes[0].HTTP, termtext.Printable(dataDir))
+	return err
 }

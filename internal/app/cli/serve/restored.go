@@ -1,6 +1,7 @@
-package cli
+package serve
 
 import (
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -9,7 +10,8 @@ import (
 	"geminga/internal/base/config"
 )
 
-func newRestoredCommand() *cobra.Command {
+// NewRestoredCommand returns "meta restored".
+func NewRestoredCommand() *cobra.Command {
 	var url string
 	var sources config.Sources
 	cmd := &cobra.Command{
@@ -32,7 +34,8 @@ func newRestoredCommand() *cobra.Command {
 			if err := node.MarkRestored(cmd.Context(), settings, startLogging(cmd.ErrOrStderr(), settings, settings.LogLevel)); err != nil {
 				return err
 			}
-			return printLine(cmd, "The metadata is marked as restored. Start the nodes.")
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), "The metadata is marked as restored. Start the nodes.")
+			return err
 		},
 	}
 	cmd.Flags().StringVar(&url, "metadata-url", "", "`URL` of the cluster's etcd, as its nodes are given it")

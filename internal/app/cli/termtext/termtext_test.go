@@ -1,4 +1,4 @@
-package cli
+package termtext
 
 import "testing"
 
@@ -10,8 +10,8 @@ func TestEscapeControls(t *testing.T) {
 		"left\u202eright":       `left\u202eright`,
 		"\xff\x9b":              `\xff\x9b`,
 	} {
-		if got := string(escapeControls([]byte(text))); got != want {
-			t.Errorf("escapeControls(%q) = %q, want %q", text, got, want)
+		if got := string(Escape([]byte(text))); got != want {
+			t.Errorf("Escape(%q) = %q, want %q", text, got, want)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package cli
+package serve
 
 import (
 	"cmp"
@@ -9,8 +9,9 @@ import (
 	"geminga/internal/base/config"
 )
 
-func newStandaloneCommand() *cobra.Command {
-	c := &nodeCommand{mode: config.Standalone, settingFlags: commonFlags, onReady: standaloneMessage}
+// NewStandaloneCommand returns "standalone", whose node reports this version.
+func NewStandaloneCommand(version string) *cobra.Command {
+	c := &nodeCommand{mode: config.Standalone, settingFlags: commonFlags, opts: node.Options{Version: version}, onReady: standaloneMessage}
 	cmd := &cobra.Command{
 		Use:   "standalone",
 		Short: "Run a broker, a bookie and the metadata store in one process",

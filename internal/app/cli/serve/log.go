@@ -1,10 +1,8 @@
-package cli
+package serve
 
 import (
-	"fmt"
 	"io"
 	"log/slog"
-	"os"
 
 	"google.golang.org/grpc/grpclog"
 
@@ -22,13 +20,4 @@ func startLogging(stderr io.Writer, s config.Settings, level slog.Leveler) *slog
 		grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, grpcErrors))
 	}
 	return logger
-}
-
-// sayLastWords tells why the process ends with a failure.
-func sayLastWords(line string) {
-	if _, inJSON := slog.Default().Handler().(*slog.JSONHandler); inJSON {
-		slog.Error(line)
-		return
-	}
-	fmt.Fprintln(os.Stderr, "geminga:", line)
 }

@@ -1,4 +1,4 @@
-package cli
+package serve
 
 import (
 	"fmt"
@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/app/node"
 	"geminga/internal/base/config"
 )
@@ -28,11 +29,12 @@ var roleFlags = []struct {
 	{node.Broker, []string{"pulsar-port", "kafka-port"}},
 }
 
-func newServerCommand() *cobra.Command {
+// NewServerCommand returns "server", whose node reports this version.
+func NewServerCommand(version string) *cobra.Command {
 	var roles []string
 	var cluster node.ClusterOptions
 	c := &nodeCommand{
-		mode: config.Server, settingFlags: slices.Concat(serverFlags, commonFlags), opts: node.Options{Cluster: &cluster},
+		mode: config.Server, settingFlags: slices.Concat(serverFlags, commonFlags), opts: node.Options{Version: version, Cluster: &cluster},
 		onOpen:  func(n *node.Node) string { return serverMessage(n, cluster.Roles) },
 		onReady: func(*node.Node) string { return "geminga is ready.\n" },
 	}
@@ -82,6 +84,6 @@ func serverMessage(n *node.Node, roles node.Roles) string {
 	return "geminga is starting.\n" + labelledLines([][2]string{
 		{"Name", n.Name()}, {"Roles", roles.String()}, {"Meta", a.Meta}, {"Peer", a.MetaPeer}, {"Bookie", a.Bookie},
 		{"Pulsar", a.Pulsar}, {"Pulsar", a.PulsarTLS}, {"Kafka", a.Kafka}, {"Kafka", withTLS(a.KafkaTLS)},
-		{"Data", printable(n.DataDir())}, {"HTTP", a.HTTP}, {"HTTPS", a.HTTPS},
+		{"Data", termtext.Printable(n.DataDir())}, {"HTTP", a.HTTP}, {"HTTPS", a.HTTPS},
 	})
 }
