@@ -54,7 +54,7 @@ func TestTopicsAreSearchedAndPagedByTheServer(t *testing.T) {
 }
 
 func TestAWideTopicIsPagedAndNotLoadedWholeUnasked(t *testing.T) {
-	ns := newSpace(t, standalone.Get(t), "wide")
+	ns := newSpace(t, standalone.Get(t), "partitioned")
 	ns.put("clicks", "/partitions", "10000")
 	ns.fill("clicks-partition-9999", 2)
 
@@ -96,7 +96,7 @@ func TestATopicIsDeletedOnlyOnceConfirmed(t *testing.T) {
 		t.Fatalf("cancelling sent %d deletions", n)
 	}
 
-	p.press(kb.Enter)
+	p.click("Delete topic")
 	p.click("Delete")
 	p.until("the refusal, since a producer is attached", `document.querySelector("dialog .notice.bad")`)
 	p.inspect("topic-delete")
@@ -150,16 +150,16 @@ func topicAcrossBrokers(t *testing.T, nodes []*harness.Node) {
 }
 
 func TestTopicPagesShowRefusalsInPlace(t *testing.T) {
-	ns := newSpace(t, guarded(t), "granted")
+	ns := newSpace(t, guarded(t), "refusals")
 	ns.fill("hidden", 1)
 	ns.put("inbox", "", "")
 	ns.put("inbox", "/subscription/billing", "")
 	ns.fill("inbox", 1)
-	ns.server.MustDo(t, http.MethodPost, ns.route("inbox")+"/permissions/writer", `["produce"]`)
-	ns.server.MustDo(t, http.MethodPost, ns.route("inbox")+"/permissions/reader", `["consume"]`)
+	ns.server.MustDo(t, http.MethodPost, ns.route("inbox")+"/permissions/inbox-writer", `["produce"]`)
+	ns.server.MustDo(t, http.MethodPost, ns.route("inbox")+"/permissions/inbox-reader", `["consume"]`)
 
 	p := open(t, ns.server.HTTPURL, "#/topics")
-	p.signIn(token(t, "writer"))
+	p.signIn(token(t, "inbox-writer"))
 	p.see("1–1 of 1")
 	p.click("inbox")
 	p.seeFigure("Name", ns.topic("inbox"))
@@ -174,17 +174,17 @@ func TestTopicPagesShowRefusalsInPlace(t *testing.T) {
 	p.click("billing")
 	p.click("Clear backlog")
 	p.click("Clear")
-	p.until("the refusal", `document.querySelector("dialog .notice.bad")?.textContent.includes("writer")`)
+	p.until("the refusal", `document.querySelector("dialog .notice.bad")?.textContent.includes("inbox-writer")`)
 	p.click("Cancel")
 	p.seeFigure("Backlog", "2")
 	p.visit(ns.page("hidden", ""))
 	p.see("Not allowed")
 
 	p = ns.open("inbox", "/messages")
-	p.signIn(token(t, "reader"))
+	p.signIn(token(t, "inbox-reader"))
 	p.seeValues("m0", "granted", 2)
 	p.click("Send")
 	p.fill("Value", "refused")
 	p.click("Send message")
-	p.until("the refusal", `document.querySelector("form .notice.bad")?.textContent.includes("reader")`)
+	p.until("the refusal", `document.querySelector("form .notice.bad")?.textContent.includes("inbox-reader")`)
 }

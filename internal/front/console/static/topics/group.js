@@ -17,7 +17,7 @@ const memberColumns = [
   { title: "Client id", cell: (m) => named(m.clientId) },
   { title: "Member id", cell: (m) => h("span", { class: "mono name" }, m.id) },
   { title: "Instance id", cell: (m) => named(m.instanceId) },
-  { title: "Host", cell: (m) => h("span", { class: "mono nowrap" }, m.host) },
+  { title: "Host", cell: (m) => h("span", { class: "mono nowrap" }, m.host.replace(/^\//, "")) },
   { title: "Partitions", numeric: true, cell: (m) => count(m.partitions) },
 ];
 
