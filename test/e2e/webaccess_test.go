@@ -1,15 +1,19 @@
 package e2e
 
 import (
+	"context"
 	"encoding/base64"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/coder/websocket"
 	"github.com/golang-jwt/jwt/v5"
 
+	"geminga/internal/base/trust/trusttest"
 	"geminga/internal/base/wire/pulsarwire/pulsarpb"
 	front "geminga/internal/front/pulsar"
 	"geminga/test/harness"
@@ -38,6 +42,43 @@ func TestPagesOfOtherSitesNeedAnInvitation(t *testing.T) {
 		f.ok(response.Body.Close())
 		equal(t, fmt.Sprint(c), fmt.Sprint(response.StatusCode, " ", response.Header.Get("Access-Control-Allow-Origin")), c.want)
 	}
+}
+
+func TestWebClientsTakeTheirRolesFromCertificates(t *testing.T) {
+	t.Parallel()
+	authority := trusttest.NewAuthority(t)
+	s := harness.Start(t, harness.TLS(authority.Issue(t, "", "127.0.0.1")),
+		harness.Set("authenticationEnabled", "true"), harness.Set("authorizationEnabled", "true"), harness.Set("superUserRoles", "root"),
+		harness.Set("authenticationProviders", "org.apache.pulsar.broker.authentication.AuthenticationProviderTls"))
+	_, https := s.TLSURLs()
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	defer cancel()
+	dial := func(kind string, own *trusttest.Certs) (*webSocket, int) {
+		client := &http.Client{Transport: &http.Transport{TLSClientConfig: authority.ClientConfig(t, own), DisableKeepAlives: true}}
+		url := "wss" + strings.TrimPrefix(https, "https") + "/ws/v2/" + kind + "/persistent/public/default/sealed"
+		conn, response, err := websocket.Dial(ctx, url, &websocket.DialOptions{HTTPClient: client})
+		if response == nil {
+			t.Fatal(err)
+		} else if err == nil {
+			t.Cleanup(func() { _ = conn.CloseNow() })
+		}
+		return &webSocket{t, conn}, response.StatusCode
+	}
+	root := authority.Issue(t, "root")
+	_, nobody := dial("reader", nil)
+	_, stranger := dial("reader", authority.Issue(t, "stranger"))
+	r, reading := dial("reader", root)
+	p, producing := dial("producer", root)
+	if got := []int{nobody, stranger, reading, producing}; !slices.Equal(got, []int{401, 403, 101, 101}) {
+		t.Fatalf("got the statuses %v", got)
+	}
+	p.publish(0, 1)
+	r.expect(0, 1)
+
+	// A standalone server trusts no node, so nobody from outside can act for another.
+	raw := harness.Dial(t, s.PulsarAddr())
+	raw.Send(&pulsarpb.CommandConnect{ClientVersion: new("raw"), AuthMethodName: new(front.DelegatedMethod), OriginalPrincipal: new("root")})
+	equal(t, "error", raw.Expect(pulsarpb.BaseCommand_ERROR).Error.GetError(), pulsarpb.ServerError_AuthenticationError)
 }
 
 // The clients come to a broker that does not own the topic, and stay while it moves, and while its owner crashes.

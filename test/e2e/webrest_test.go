@@ -78,6 +78,12 @@ func TestRESTProducerReachesAStockConsumer(t *testing.T) {
 	} {
 		f.refusedOverREST("POST", "", body, "400", want)
 	}
+	var properties []string
+	for i := range 40 {
+		properties = append(properties, fmt.Sprintf(`"%d": 1`, i))
+	}
+	crowded := strings.Repeat(`{"properties": {`+strings.Join(properties, ",")+`}},`, 999)
+	f.refusedOverREST("POST", "", `{"messages": [`+crowded+`{}]}`, "400", "32768 properties")
 	f.refusedOverREST("POST", "/partitions/2", `{"messages": [{}]}`, "404")
 	f.refusedOverREST("POST", "/partitions/-1", `{"messages": [{}]}`, "400")
 	f.refusedOverREST("GET", "", "", "405")
@@ -152,4 +158,33 @@ func TestRESTConsumerAcknowledgesOnlyWhenAsked(t *testing.T) {
 	f.awaitBacklog(0)
 	f.ok(response.Body.Close())
 	f.awaitConsumers(0)
+}
+
+func TestRESTReadingAndAcknowledgingCreateNothing(t *testing.T) {
+	f := onSharedServer(t)
+	namespace := f.useOwnNamespace()
+	const acknowledge, ids = "/subscription/mistyped/acknowledge", `{"messageIds": ["CAAQAw=="]}`
+	for _, policy := range []string{`"topicType": "non-partitioned"`, `"topicType": "partitioned", "defaultNumPartitions": 2`} {
+		f.server.MustDo(t, "POST", "/admin/v2/namespaces/"+namespace+"/autoTopicCreation", `{"allowAutoTopicCreation": true, `+policy+`}`)
+		f.refusedOverREST("GET", "/messages?messageId=earliest&waitMillis=1", "", "404")
+		f.refusedOverREST("POST", acknowledge, ids, "404")
+		equal(t, "topics", strings.TrimSpace(f.server.MustDo(t, "GET", "/admin/v2/persistent/"+namespace, "")), "[]")
+	}
+	f.server.MustDo(t, "PUT", f.topicPath(), "")
+	f.refusedOverREST("POST", acknowledge, ids, "404", "mistyped")
+	equal(t, "subscriptions", len(f.stats().Subscriptions), 0)
+}
+
+func TestRESTAcknowledgingLeavesAFailoverConsumerActive(t *testing.T) {
+	f := onSharedServer(t)
+	f.createTopic(2)
+	c := f.socket("consumer", "subscriptionType=Failover&consumerName=z")
+	for partition := range 2 {
+		path := fmt.Sprint("/partitions/", partition)
+		f.post(path, `{"messages": [{"payload": "0"}, {"payload": "1"}]}`)
+		ids := fmt.Sprintf(`{"messageIds": [%q]}`, c.expect(0, 1)[0].MessageID)
+		f.server.MustDo(t, "POST", "/topics/"+f.webPath()+"/subscription/"+subscription+"/acknowledge?subscriptionType=Failover", ids)
+		f.post(path, `{"messages": [{"payload": "2"}]}`)
+		c.expect(2)
+	}
 }

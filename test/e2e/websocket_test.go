@@ -366,6 +366,21 @@ func TestSocketConsumerRedeliversAndThenGivesUp(t *testing.T) {
 	f.awaitBacklog(0)
 }
 
+// The dead letter's receipt must not wait behind messages for which the consumer has no room.
+func TestSocketConsumerGivesUpOnAMessageAheadOfABacklog(t *testing.T) {
+	f := onSharedServer(t)
+	f.createSubscription(subscription)
+	p, large := f.producer(pulsar.ProducerOptions{DisableBatching: true}), &pulsar.ProducerMessage{Payload: noise(3, 400<<10)}
+	f.send(p, large, large, large, large, large, large)
+	c := f.socket("consumer", "subscriptionType=Shared&ackTimeoutMillis=200&maxRedeliverCount=1")
+	go func() {
+		for _, err := c.tryNext(); err == nil; _, err = c.tryNext() {
+			continue
+		}
+	}()
+	f.awaitBacklog(0)
+}
+
 func TestSocketConsumerJoinsChunks(t *testing.T) {
 	f := onSharedServer(t)
 	c, payload := f.socket("consumer", "subscriptionType=Shared&receiverQueueSize=1"), noise(1, 300<<10)
@@ -455,7 +470,8 @@ func TestSocketsRefuseBadInputByName(t *testing.T) {
 		{f.server.HTTPURL + "/ws/v3/consumer/s?topicsPattern=a.*", "topicsPattern"},
 		{f.server.HTTPURL + "/ws/v2/reader/persistent/public/absent/t", "404"},
 		{f.server.HTTPURL + "/ws/v2/reader/lasting/public/default/t", "400"},
-		{f.server.HTTPURL + "/ws/producer/persistent/a/b/c/d", "404"},
+		{f.server.HTTPURL + "/ws/producer/persistent/a/b/c/d", "501"},
+		{f.server.HTTPURL + "/ws/v2/producers/persistent/a/b/c", "404"},
 	} {
 		_, refusal := tryDial(t, c.url, nil)
 		mentions(t, refusal, c.want)
@@ -509,6 +525,24 @@ func TestWebClientsAreBoundedAndAStopClosesThem(t *testing.T) {
 	for _, s := range append(extra, p, r) {
 		s.expectClose(websocket.StatusGoingAway, "stopping")
 	}
+}
+
+func TestWebClientsShareALimitOnPartitions(t *testing.T) {
+	f := onOwnServer(t, harness.Set("webSocketPulsarClientMemoryLimitInMB", "1"))
+	f.topic = "non-" + f.topic
+	f.createTopic(400)
+	first := f.socket("reader", "")
+	dialWeb(t, f.server.HTTPURL+"/ws/v3/consumer/s?topics="+strings.Repeat(f.topic+",", 2)+f.topic)
+	mentions(t, f.server.MustDo(t, "GET", "/metrics", ""), `geminga_web_clients{cluster="standalone"} 2`)
+	_, refusal := tryDial(t, f.socketURL("reader", ""), nil)
+	mentions(t, refusal, "429", "webSocketPulsarClientMemoryLimitInMB")
+	f.post("", `{"messages": [{}]}`) // A client of few partitions is not held up.
+
+	first.close()
+	harness.Eventually(t, func() error {
+		_, refusal := tryDial(t, f.socketURL("reader", ""), nil)
+		return differs("refusal", refusal, "")
+	})
 }
 
 func TestAnIdleSocketIsClosed(t *testing.T) {

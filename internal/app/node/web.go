@@ -13,10 +13,14 @@ import (
 // newWeb needs the broker and its Pulsar front, of which web clients are clients.
 func (n *Node) newWeb(f *fronts, schemas *schema.Registry, guard access.Guard) *web.Server {
 	s := n.opts.Settings
-	return web.NewServer(web.Options{
+	server := web.NewServer(web.Options{
 		Settings: s.Web, Broker: f.broker, CatchUp: f.catalog.CatchUp, Schemas: schemas, Guard: guard, Census: &f.pulsar.Limits().Census, Logger: n.log,
 		Agent: agent.Options{Dial: f.pulsar.DialOwner, Version: n.opts.Version, KeepAlive: s.KeepAlive, MaxMessageSize: s.MaxMessageSize},
 	})
+	n.metrics.watch(func() []sample {
+		return []sample{gauge("geminga_web_clients", "Open WebSockets, and REST messaging requests under way.", server.Clients())}
+	})
+	return server
 }
 
 func (n *Node) serveWeb(w http.ResponseWriter, r *http.Request) {

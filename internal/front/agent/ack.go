@@ -64,7 +64,8 @@ func (s *Consumer) Ack(ctx context.Context, r Ref) {
 	}
 }
 
-// AckDurably returns once the acknowledgements are on disk.
+// AckDurably returns once the acknowledgements are on disk. If Next has been called,
+// Options.QueuedBytes must have room for all that it asked for, or the answer waits behind that.
 func (s *Consumer) AckDurably(ctx context.Context, refs []Ref) error {
 	byInlet := map[*inlet][]ID{}
 	for _, r := range refs {

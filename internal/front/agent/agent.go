@@ -59,7 +59,9 @@ type Options struct {
 	Introduce func(*pb.CommandConnect) error
 }
 
-// Client acts for one web client, and has one connection to each owner.
+// Client acts for one web client, and has one connection to each owner. An owner's answers
+// wait behind the messages that a consumer has yet to take. So one who stops calling Next
+// to wait for a receipt sends through another Client.
 type Client struct {
 	opts    *Options
 	caller  access.Caller
@@ -77,8 +79,9 @@ type Client struct {
 	// followers keep producers and consumers attached, and carriers serve connections.
 	followers, carriers sync.WaitGroup
 
-	mu    sync.Mutex
-	conns map[string]*conn // By broker.
+	mu          sync.Mutex
+	conns       map[string]*conn // By broker.
+	attachments int
 }
 
 // NewClient connects to nobody yet. The caller must have been authorized for a topic

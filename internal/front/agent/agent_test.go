@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"geminga/internal/base/entry"
+	"geminga/internal/base/wire/pulsarwire"
 	"geminga/internal/front/admission"
 )
 
@@ -49,6 +50,20 @@ func TestOnlyAClientThatHoardsMemoryIsEvicted(t *testing.T) {
 		light.Close()
 		if heavy.Close(); pool.Taken() != 0 {
 			t.Errorf("%d bytes are left taken", pool.Taken())
+		}
+	})
+}
+
+func TestLargeAcknowledgementsDoNotPileUpForASlowOwner(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := &conn{ctx: t.Context(), out: make(chan *frame, maxQueuedFrames)}
+		go func() {
+			for range 3 {
+				n.send(t.Context(), ackCommand(1, ID{BatchSize: pulsarwire.MaxBatchMessages}.acks()))
+			}
+		}()
+		if synctest.Wait(); len(n.out) != 1 {
+			t.Errorf("%d are queued", len(n.out))
 		}
 	})
 }

@@ -28,6 +28,9 @@ const (
 	shortLife = 100 * time.Millisecond
 )
 
+var errCrowded = &Refusal{pb.ServerError_TooManyRequests,
+	"the broker's web clients have their limit of partitions; try again, or raise webSocketPulsarClientMemoryLimitInMB"}
+
 // Refusal is a failure as Pulsar's protocol has it.
 type Refusal struct {
 	Code    pb.ServerError
@@ -93,10 +96,15 @@ func (c *Client) keep(ctx context.Context, t name.Topic, a attachment) error {
 		}
 		return err
 	}
+	if !c.countAttachment() {
+		return errCrowded
+	}
 	if err := persist(ctx, true, attempt); err != nil {
+		c.uncountAttachment()
 		return err
 	}
 	c.followers.Go(func() {
+		defer c.uncountAttachment()
 		for {
 			earliest := time.Now().Add(shortLife)
 			select {
@@ -117,10 +125,29 @@ func (c *Client) keep(ctx context.Context, t name.Topic, a attachment) error {
 	return nil
 }
 
+// countAttachment reports whether there is room for another.
+func (c *Client) countAttachment() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.attachments >= lightAttachments && !c.opts.Budget.attachments.TryTake(1) {
+		return false
+	}
+	c.attachments++
+	return true
+}
+
+func (c *Client) uncountAttachment() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.attachments--; c.attachments >= lightAttachments {
+		c.opts.Budget.attachments.Release(1)
+	}
+}
+
 // partitionCount is 0 for a topic that is plain, or is itself a partition.
-func (c *Client) partitionCount(ctx context.Context, t name.Topic) (count int, err error) {
+func (c *Client) partitionCount(ctx context.Context, t name.Topic, mayCreate bool) (count int, err error) {
 	err = persist(ctx, true, func(ctx context.Context) error {
-		count, err = c.opts.Broker.PartitionCount(ctx, t, true)
+		count, err = c.opts.Broker.PartitionCount(ctx, t, mayCreate)
 		return err
 	})
 	return count, err

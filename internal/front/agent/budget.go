@@ -16,18 +16,25 @@ const (
 	// lightBytes of each share do not come from the budget, so that small messages never wait
 	// for other clients. The limit on clients bounds them.
 	lightBytes = 16 << 10
+	// The limit on clients also bounds the first lightAttachments of each. A further
+	// one has a goroutine here and its state at the owner, of about attachmentCost.
+	lightAttachments, attachmentCost = 16, 8 << 10
 )
 
 var errHoarding = fmt.Errorf("%w: it kept memory for over %s while others waited for it", admission.ErrUnresponsive, admission.Grace)
 
 // Budget is the memory for the messages of all of a broker's web clients. Each stage of
 // a message's way has a quarter, so that none who waits for one holds up the next.
-type Budget struct{ arriving, sending, queued, opened *admission.Credit }
+type Budget struct {
+	arriving, sending, queued, opened *admission.Credit
+	// attachments counts partitions, not bytes. It always has room for one widest consumer.
+	attachments *admission.Credit
+}
 
 // NewBudget returns a budget of which nothing is taken.
 func NewBudget(bytes int64) *Budget {
 	quarter := func() *admission.Credit { return admission.NewCredit(bytes / 4) }
-	return &Budget{quarter(), quarter(), quarter(), quarter()}
+	return &Budget{quarter(), quarter(), quarter(), quarter(), admission.NewCredit(max(bytes/attachmentCost, maxInlets))}
 }
 
 // Arriving returns a client's share of the memory for its frames and request bodies, of

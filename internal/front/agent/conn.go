@@ -24,6 +24,8 @@ import (
 const (
 	// maxQueuedFrames makes writers wait. It is over MaxPending, so a producer never does.
 	maxQueuedFrames = 1024
+	// smallCommand is the most that is left in the queue, where no budget counts it.
+	smallCommand    = 256
 	maxCommandBytes = 1 << 20
 	maxFrameBytes   = config.LargestMessageSize + maxCommandBytes
 	// entryCost is what an entry occupies beyond its bytes.
@@ -45,7 +47,10 @@ type conn struct {
 	links   map[uint64]*link
 }
 
-type frame struct{ head, body []byte }
+type frame struct {
+	head, body []byte
+	written    chan struct{} // Nil unless its sender waits.
+}
 
 // link is a producer or consumer on one connection. Each has an id of its own, so
 // that nothing written for an earlier one can be taken for its.
@@ -180,9 +185,21 @@ func (n *conn) request(ctx context.Context, id uint64, cmd *pb.BaseCommand) (*pb
 	}
 }
 
-// send queues a command, unless the connection or ctx ends while there is no room.
+// send queues a command, unless the connection or ctx ends while there is no room. It waits
+// until a large one is written: an id of a few bytes can make an ACK of 160 KiB.
 func (n *conn) send(ctx context.Context, cmd *pb.BaseCommand) {
-	n.write(ctx, &frame{head: pulsarwire.AppendCommand(nil, cmd)})
+	f := &frame{head: pulsarwire.AppendCommand(nil, cmd)}
+	if len(f.head) <= smallCommand {
+		n.write(ctx, f)
+		return
+	}
+	f.written = make(chan struct{})
+	n.write(ctx, f)
+	select {
+	case <-f.written:
+	case <-n.ctx.Done():
+	case <-ctx.Done():
+	}
 }
 
 func (n *conn) write(ctx context.Context, f *frame) {
@@ -223,6 +240,9 @@ func (n *conn) writeFrames() error {
 			}
 			if err != nil {
 				return err
+			}
+			if f.written != nil {
+				close(f.written)
 			}
 		case <-ticker.C:
 			n.offer(&pb.BaseCommand{Type: pb.BaseCommand_PING.Enum(), Ping: &pb.CommandPing{}})

@@ -21,6 +21,8 @@ const (
 	attachesAtOnce = 8
 )
 
+var errTooManyInlets = fmt.Errorf("%w: a web client may consume from %d partitions at most; name single partitions, or use a Pulsar client", topic.ErrNotAllowed, maxInlets)
+
 // ConsumerOptions configures a Consumer.
 type ConsumerOptions struct {
 	Topics       []name.Topic
@@ -35,6 +37,8 @@ type ConsumerOptions struct {
 	Reader bool
 	// After has a reader of one partition start after a message.
 	After *ID
+	// JoinOnly creates no topic and no durable subscription, whatever the policies allow.
+	JoinOnly bool
 }
 
 // Consumer receives from the partitions of some topics. Next and Passed belong to one
@@ -62,7 +66,10 @@ func (c *Client) Consume(ctx context.Context, opts ConsumerOptions) (*Consumer, 
 	counts := map[name.Topic]int{}
 	var partitions []name.Topic
 	for _, t := range opts.Topics {
-		count, err := c.partitionCount(ctx, t)
+		if _, repeated := counts[t]; repeated {
+			continue
+		}
+		count, err := c.partitionCount(ctx, t, !opts.JoinOnly)
 		if err != nil {
 			return nil, err
 		}
@@ -73,7 +80,9 @@ func (c *Client) Consume(ctx context.Context, opts ConsumerOptions) (*Consumer, 
 		if counts[t] = count; count == 0 {
 			partitions = append(partitions, t)
 		}
-		partitions = append(partitions, partitionsOf(t, 0, count)...)
+		if partitions = append(partitions, partitionsOf(t, 0, count)...); len(partitions) > maxInlets {
+			return nil, errTooManyInlets
+		}
 	}
 	if err := s.add(ctx, partitions, opts.Earliest); err != nil {
 		return nil, err
@@ -110,7 +119,7 @@ func (s *Consumer) add(ctx context.Context, partitions []name.Topic, earliest bo
 		return known
 	})
 	if len(seen) > maxInlets {
-		return fmt.Errorf("%w: a web client may consume from %d partitions at most; name single partitions, or use a Pulsar client", topic.ErrNotAllowed, maxInlets)
+		return errTooManyInlets
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(attachesAtOnce)

@@ -6,6 +6,7 @@ import (
 
 	"geminga/internal/base/name"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
+	"geminga/internal/front/pulsar"
 )
 
 var errDetached = errors.New("the topic is moving to another broker; try again")
@@ -51,6 +52,9 @@ func (in *inlet) attach(ctx context.Context, to *conn) (*link, error) {
 	cmd := &pb.CommandSubscribe{
 		Topic: new(in.topic.String()), Subscription: &opts.Subscription, SubType: &opts.Type, Durable: &opts.Durable,
 		ConsumerName: &opts.Name, PriorityLevel: &opts.Priority,
+	}
+	if opts.JoinOnly {
+		cmd.ForceTopicCreation, cmd.Metadata = new(false), []*pb.KeyValue{{Key: new(pulsar.JoinOnly), Value: new("true")}}
 	}
 	if in.earliest {
 		cmd.InitialPosition = pb.CommandSubscribe_Earliest.Enum()

@@ -134,7 +134,7 @@ func (o *outlet) start(s *send, m *Outgoing, deadline time.Time) (err error) {
 func (o *outlet) transmit(s *send) {
 	head := pulsarwire.AppendCommand(nil, &pb.BaseCommand{Type: pb.BaseCommand_SEND.Enum(), Send: &pb.CommandSend{ProducerId: &o.link.id, SequenceId: &s.sequence}})
 	binary.BigEndian.PutUint32(head, binary.BigEndian.Uint32(head)+uint32(len(s.body)))
-	o.link.conn.write(o.producer.client.ctx, &frame{head, s.body})
+	o.link.conn.write(o.producer.client.ctx, &frame{head: head, body: s.body})
 }
 
 func (o *outlet) expire(s *send) {

@@ -53,7 +53,7 @@ type Producer struct {
 
 // Produce attaches to one partition, so that most refusals come now.
 func (c *Client) Produce(ctx context.Context, opts ProducerOptions) (*Producer, error) {
-	count, err := c.partitionCount(ctx, opts.Topic)
+	count, err := c.partitionCount(ctx, opts.Topic, true)
 	if err != nil {
 		return nil, err
 	}

@@ -177,6 +177,7 @@ func (s *consumer) spec(cmd *pb.CommandSubscribe) (spec topic.ConsumerSpec, err 
 		return spec, err
 	}
 	spec.ClientInfo, err = s.clientInfo(cmd.GetConsumerName(), cmd.GetMetadata())
+	_, spec.JoinOnly = spec.Metadata[JoinOnly]
 	return spec, err
 }
 

@@ -22,6 +22,8 @@ const (
 	// DelegatedMark ends the server_version of a broker that has taken the client's
 	// role. An older one would leave the connection a node's rights.
 	DelegatedMark = " (delegated)"
+	// JoinOnly is the key, in a SUBSCRIBE's metadata, that forbids creating a durable subscription.
+	JoinOnly = "geminga.joinOnly"
 )
 
 // localConn comes from this process, and so from a node.

@@ -44,6 +44,7 @@ func (c *session) planDeadLetters(opts agent.ConsumerOptions) (_ *deadLetters, e
 	if d.topic, err = name.ParseTopic(text); err != nil {
 		return nil, fmt.Errorf("deadLetterTopic: %w", err)
 	}
+	c.burier = c.newClient()
 	return d, c.authorize(access.Produce, d.topic, "")
 }
 
@@ -60,7 +61,7 @@ func (d *deadLetters) send(ctx context.Context, m *agent.Received) (err error) {
 		return errors.New("it is encrypted")
 	}
 	if d.producer == nil {
-		if d.producer, err = d.session.client.Produce(ctx, agent.ProducerOptions{Topic: d.topic, SendTimeout: defaultSendTimeout}); err != nil {
+		if d.producer, err = d.session.burier.Produce(ctx, agent.ProducerOptions{Topic: d.topic, SendTimeout: defaultSendTimeout}); err != nil {
 			return err
 		}
 	}

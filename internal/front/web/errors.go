@@ -59,6 +59,7 @@ var statuses = map[pb.ServerError]int{
 	pb.ServerError_ConsumerBusy:         http.StatusConflict,
 	pb.ServerError_ConsumerAssignError:  http.StatusConflict,
 	pb.ServerError_IncompatibleSchema:   http.StatusConflict,
+	pb.ServerError_TooManyRequests:      http.StatusTooManyRequests,
 }
 
 func statusOf(err error) int {

@@ -19,6 +19,8 @@ const (
 	maxListed = agent.MaxPending
 	// maxPropertiesBytes limits a message's properties, which take many times that once decoded.
 	maxPropertiesBytes = 256 << 10
+	// maxProperties limits those of all a request's messages, for the same reason.
+	maxProperties = 32 << 10
 	// localOnly is how Pulsar marks a message that is not to be replicated.
 	localOnly = "__local__"
 )
@@ -100,6 +102,10 @@ func (p *properties) UnmarshalJSON(data []byte) error {
 type list[T any] []T
 
 func (l *list[T]) UnmarshalJSON(data []byte) error {
+	return l.decode(data, func(*T) error { return nil })
+}
+
+func (l *list[T]) decode(data []byte, check func(*T) error) error {
 	decoder := strictDecoder(data)
 	if first, err := decoder.Token(); err != nil || first == nil {
 		return err
@@ -111,11 +117,27 @@ func (l *list[T]) UnmarshalJSON(data []byte) error {
 		if err := decoder.Decode(&item); err != nil {
 			return err
 		}
+		if err := check(&item); err != nil {
+			return err
+		}
 		if *l = append(*l, item); len(*l) > maxListed {
 			return fmt.Errorf("a list may have %d items at most", maxListed)
 		}
 	}
 	return nil
+}
+
+// messageList is a list that is also refused as soon as it has too many properties.
+type messageList list[incoming]
+
+func (l *messageList) UnmarshalJSON(data []byte) error {
+	total := 0
+	return (*list[incoming])(l).decode(data, func(in *incoming) error {
+		if total += len(in.Properties); total > maxProperties {
+			return fmt.Errorf("a request may have %d properties in all; send fewer messages in each", maxProperties)
+		}
+		return nil
+	})
 }
 
 func strictDecoder(data []byte) *json.Decoder {

@@ -26,7 +26,9 @@ func (c *session) read() error {
 	if c.query.values.Get("messageId") == "" {
 		return invalid("say where to start: messageId=earliest, messageId=latest, or the id of the last message that you have")
 	}
-	return c.stream(c.readerOptions(), false)
+	opts := c.readerOptions()
+	opts.JoinOnly = true // A GET changes nothing.
+	return c.stream(opts, false)
 }
 
 func (c *session) consume() error {
@@ -78,7 +80,8 @@ func nextWithin(ctx context.Context, src *source, wait time.Duration, wanted int
 	return src.next(ctx, wanted)
 }
 
-// acknowledge attaches as a consumer that takes no message.
+// acknowledge attaches as a consumer that takes no message, and whose priority is too
+// low to make it the active one of a Failover subscription.
 func (c *session) acknowledge() error {
 	var request ackRequest
 	if _, err := c.readBody(&request); err != nil {
@@ -88,7 +91,7 @@ func (c *session) acknowledge() error {
 		return invalid(`list the messages, as in {"messageIds": ["CAAQAw=="]}`)
 	}
 	opts := c.subscriptionOptions(restSubscriptionTypes...)
-	opts.Topics = nil
+	opts.Topics, opts.JoinOnly, opts.Priority = nil, true, math.MaxInt32
 	ids := make([]agent.ID, len(request.MessageIDs))
 	for i, text := range request.MessageIDs {
 		var err error

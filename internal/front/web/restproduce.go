@@ -19,8 +19,8 @@ const (
 )
 
 type produceRequest struct {
-	Messages     list[incoming] `json:"messages"`
-	ProducerName string         `json:"producerName"`
+	Messages     messageList `json:"messages"`
+	ProducerName string      `json:"producerName"`
 	// SchemaVersion is nil or noVersion if it is not given.
 	SchemaVersion *int64 `json:"schemaVersion"`
 	KeySchema     string `json:"keySchema"`
@@ -49,7 +49,8 @@ func (r *publishResult) set(id agent.ID, err error) {
 		return
 	}
 	r.ErrorCode, r.ErrorMsg = lastingFailure, err.Error()
-	if statusOf(err) == http.StatusServiceUnavailable && agent.Code(err) != pb.ServerError_TopicTerminatedError {
+	status := statusOf(err)
+	if status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable && agent.Code(err) != pb.ServerError_TopicTerminatedError {
 		r.ErrorCode = passingFailure
 	}
 }

@@ -98,6 +98,12 @@ func findRoute(w http.ResponseWriter, r *http.Request) (*route, map[string]strin
 			return rt, names, nil
 		}
 	}
+	for _, kind := range []string{"producer/", "consumer/", "reader/"} {
+		if strings.HasPrefix(r.URL.Path, socketPrefix+kind) {
+			return nil, nil, &failure{http.StatusNotImplemented, fmt.Errorf("the v1 paths, whose names hold a cluster, are not supported; "+
+				"use /ws/v2/%spersistent/TENANT/NAMESPACE/TOPIC", kind)}
+		}
+	}
 	return nil, nil, &failure{http.StatusNotFound, errors.New("no such route; messaging has paths such as " +
 		"/ws/v2/producer/persistent/TENANT/NAMESPACE/TOPIC and /topics/persistent/TENANT/NAMESPACE/TOPIC")}
 }

@@ -31,7 +31,9 @@ type session struct {
 	topic        name.Topic // Zero if the path has none.
 	subscription string
 
-	client   *agent.Client
+	client *agent.Client
+	// burier is nil unless there may be dead letters. Through client, their receipts would wait behind its messages.
+	burier   *agent.Client
 	arriving *agent.Share
 }
 
@@ -67,8 +69,7 @@ func (c *session) authorize(need access.Need, t name.Topic, subscription string)
 }
 
 func (c *session) run(rt *route) error {
-	opts := &c.server.opts.Agent
-	c.client, c.arriving = agent.NewClient(opts, c.caller, c.r.RemoteAddr, c.end), opts.Budget.Arriving(c.end)
+	c.client, c.arriving = c.newClient(), c.server.opts.Agent.Budget.Arriving(c.end)
 	defer c.arriving.Close()
 	defer c.detach()
 	if !rt.isSocket() {
@@ -81,9 +82,16 @@ func (c *session) run(rt *route) error {
 	return err
 }
 
+func (c *session) newClient() *agent.Client {
+	return agent.NewClient(&c.server.opts.Agent, c.caller, c.r.RemoteAddr, c.end)
+}
+
 // detach comes before a session's last words, so that its client may attach again at once.
 func (c *session) detach() {
 	_ = c.client.Close() // An owner that did not answer detaches all when the connection ends.
+	if c.burier != nil {
+		_ = c.burier.Close()
+	}
 }
 
 // interruptAtEnd keeps a client that does not send or read from outlasting its session.

@@ -87,6 +87,13 @@ func (s *Server) Close() {
 	s.running.Wait()
 }
 
+// Clients counts the open sockets, and the requests under way.
+func (s *Server) Clients() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.sessions
+}
+
 // ServeHTTP needs the caller's identity in the request's context.
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")

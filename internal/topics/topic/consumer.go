@@ -54,6 +54,8 @@ type ConsumerSpec struct {
 	// WholeBatches says that the client counts the messages that it skips in a batch:
 	// it returns their permits, and acknowledges no batch of which it has skipped any.
 	WholeBatches bool
+	// JoinOnly forbids creating a durable subscription.
+	JoinOnly bool
 }
 
 // Consumer is one attached receiver.
@@ -123,6 +125,8 @@ func (t *Topic) attach(c *Consumer, sub *subscription) error {
 	case want.Durable && len(c.spec.Ranges) > 0 && c.spec.Mode.Type != dispatch.KeyShared:
 		// The entries of other keys would be acknowledged, with nobody having seen them.
 		return fmt.Errorf("%w: hash ranges on a durable %s subscription; use Key_Shared, or a reader", ErrNotAllowed, c.spec.Mode.Type)
+	case sub == nil && want.Durable && c.spec.JoinOnly:
+		return t.errNoSubscription(want.Name)
 	case sub == nil && want.Durable && !t.host.Policies.AutoCreateSubscriptions:
 		return fmt.Errorf("%w: %q on %s; create it, or turn on allowAutoSubscriptionCreation", ErrSubscriptionNotFound, want.Name, t.name)
 	case sub == nil:
