@@ -16,8 +16,12 @@ builds:
     goarch: [amd64, arm64]
 
 # A snapshot sorts after the last release and after earlier snapshots, and before the next release.
+# In a repository with no remote, GoReleaser knows no commit.
 snapshot:
-  version_template: "{{ incpatch .Version }}-dev.{{ .CommitTimestamp }}.g{{ .ShortCommit }}{{ if .IsGitDirty }}.dirty{{ end }}"
+  version_template: >-
+    {{ incpatch .Version }}-dev
+    {{- if ne .ShortCommit "none" }}.{{ .CommitTimestamp }}.g{{ .ShortCommit }}{{ end }}
+    {{- if .IsGitDirty }}.dirty{{ end }}
 
 archives:
   - formats: [tar.gz]

@@ -15,10 +15,14 @@ build_release() {
 		sed -e 's/^\( *goos:\).*/\1 [linux]/' -e "s/^\( *goarch:\).*/\1 [$(go env GOARCH)]/" .goreleaser.yaml
 		echo "dist: $work/dist"
 	} >"$work/goreleaser.yaml"
-	GOFLAGS=$release_flags roomy "$goreleaser" release --snapshot --config "$work/goreleaser.yaml" &&
+	# GoReleaser reads the commit only if there is a remote.
+	GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=remote.origin.url GIT_CONFIG_VALUE_0=$PWD \
+		GOFLAGS=$release_flags roomy "$goreleaser" release --snapshot --config "$work/goreleaser.yaml" &&
+		rm -r build &&
 		(cd "$work/dist" && sha256sum --check checksums.txt) &&
 		mkdir "$work/archive" &&
 		tar -x --strip-components 1 -C "$work/archive" -f "$work"/dist/*.tar.gz &&
+		"$work/archive/geminga" version | grep -F "$(git rev-parse --short=7 HEAD)" &&
 		(cd "$work/archive" && ls geminga LICENSE docs/install.md completions/geminga.{bash,zsh,fish})
 }
 
