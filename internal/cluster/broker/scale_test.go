@@ -81,10 +81,23 @@ func TestASummaryAgreesWithStatsAndAllocatesNothingForEachTopic(t *testing.T) {
 		if allocs := testing.AllocsPerRun(10, func() { summarize() }); allocs >= partitions/2 {
 			t.Errorf("%v allocations for %d topics", allocs, partitions)
 		}
-		for _, entries := range []int64{5, 0} {
-			time.Sleep(topic.WritePeriod)
-			if got := summarize().Writes; got.Entries != entries || got.Classes[0] != entries {
-				t.Errorf("a period later, got %+v, want %d quick writes", got, entries)
+	})
+}
+
+func TestWritesOfEitherProtocolAreTimedForOnePeriod(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		pulsar, kafka := r.producer(), r.batchProducer(true)
+		for round := range 2 {
+			pulsar.publish(2)
+			kafka.send(1, 0, 3*(round+1)) // Repeats are no writes.
+			for _, entries := range []int64{5, 0} {
+				time.Sleep(topic.WritePeriod)
+				var got topic.Writes
+				topic.ReadAll(r.Loaded(), false, func(one *topic.Reading) { got.Add(&one.Writes) })
+				if got.Entries != entries || got.Classes[0] != entries {
+					t.Errorf("a period later, got %+v, want %d quick writes", got, entries)
+				}
 			}
 		}
 	})

@@ -67,7 +67,7 @@ func (p *Producer) PublishBatches(batches []*Batch) {
 			// A refusal waits its turn too, since it may rest on batches that are yet to fail.
 			end := t.acceptedEnd()
 			stored := t.appendBatch(b, now)
-			t.pending = append(t.pending, pendingPublish{producer: p, publication: batchPublication{b}, stored: stored, end: end + int64(len(stored))})
+			t.pending = append(t.pending, pendingPublish{producer: p, publication: batchPublication{b}, since: now, stored: stored, end: end + int64(len(stored))})
 			p.inFlight++
 		}
 	})

@@ -82,12 +82,8 @@ func (t *Topic) read(r *Reading, eachSubscription bool, now time.Time) {
 		DeliveredMessages: own.MessagesOut.Load(), DeliveredBytes: own.BytesOut.Load(),
 		Summary: Summary{
 			Topics: 1, Producers: own.Producers.Load(), Consumers: own.Consumers.Load(), Subscriptions: int64(len(t.subscriptions)),
-			In: t.in.read(now), Out: t.indexed.traffic(now), StorageBytes: bytes,
+			In: t.in.read(now), Out: t.indexed.traffic(now), StorageBytes: bytes, Writes: t.lastWrites(now),
 		},
-	}
-	if t.writes != nil {
-		t.writes.advance(now)
-		r.Writes = t.writes.last
 	}
 	stored, oldest := !t.stream.Volatile(), t.stream.End()
 	for _, sub := range t.subscriptions {

@@ -89,7 +89,7 @@ type Topic struct {
 	producers map[string]*Producer
 	pending   []pendingPublish // In log order.
 	in        meter
-	writes    *writeMeter // Nil until the first.
+	writes    *writeMeter // Nil until the first, and once a scrape finds it empty.
 	sequences sequencing
 
 	subscriptions map[string]*subscription

@@ -57,7 +57,7 @@ func (m *writeMeter) advance(now time.Time) {
 
 // noteWrite makes the meter on first use, so that a topic with no producer has none.
 func (t *Topic) noteWrite(p *pendingPublish, now time.Time) {
-	if t.stream.Volatile() {
+	if len(p.stored) == 0 || t.stream.Volatile() {
 		return
 	}
 	if t.writes == nil {
@@ -65,4 +65,16 @@ func (t *Topic) noteWrite(p *pendingPublish, now time.Time) {
 	}
 	t.writes.advance(now)
 	t.writes.note(int64(len(p.stored)), now.Sub(p.since))
+}
+
+// lastWrites lets go of a meter that has run empty, since most of a large broker's topics are idle.
+func (t *Topic) lastWrites(now time.Time) Writes {
+	m := t.writes
+	if m == nil {
+		return Writes{}
+	}
+	if m.advance(now); m.current.Entries+m.last.Entries == 0 {
+		t.writes = nil
+	}
+	return m.last
 }
