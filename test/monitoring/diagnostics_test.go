@@ -64,17 +64,45 @@ func TestEveryLineOfTheLogIsJSONOnRequest(t *testing.T) {
 	}
 }
 
-func TestOnlyASuperuserGetsAProfile(t *testing.T) {
-	t.Parallel()
+// startGuarded returns a server with the tokens of a superuser and of another role.
+func startGuarded(t *testing.T) (server *harness.Server, admin, bob string) {
+	t.Helper()
 	key := filepath.Join(t.TempDir(), "key")
 	harness.Run(t, "tokens", "create-secret-key", "--output", key).Succeeds()
 	tokenOf := func(role string) string {
 		return strings.TrimSpace(harness.Run(t, "tokens", "create", "--secret-key", "file://"+key, "-s", role).Succeeds())
 	}
-	admin, bob := tokenOf("admin"), tokenOf("bob")
-	server := harness.Start(t, harness.Set("enableProfiling", "true"), harness.Set("authenticationEnabled", "true"),
+	return harness.Start(t, harness.Set("enableProfiling", "true"), harness.Set("authenticationEnabled", "true"),
 		harness.Set("authenticationProviders", "token"), harness.Set("tokenSecretKey", "file://"+key),
-		harness.Set("authorizationEnabled", "true"), harness.Set("superUserRoles", "admin"))
+		harness.Set("authorizationEnabled", "true"), harness.Set("superUserRoles", "admin")), tokenOf("admin"), tokenOf("bob")
+}
+
+func TestAGuardedServerNamesNoNamespaceToStrangersUnasked(t *testing.T) {
+	t.Parallel()
+	server, admin, _ := startGuarded(t)
+	const path = "/admin/v2/persistent/public/default/t"
+	server.Token = admin
+	server.MustDo(t, "PUT", path, "")
+	expect := func(token string, named float64) {
+		t.Helper()
+		server.Token = admin
+		server.MustDo(t, "GET", path+"/stats", "") // It loads the topic.
+		server.Token = token
+		p := scrape(t, server)
+		if all, got := p.sum("pulsar_topics_count"), p.sum("pulsar_topics_count", "namespace", "public/default"); all != 1 || got != named {
+			t.Errorf("%v of %v topics are under their namespace, want %v of 1", got, all, named)
+		}
+	}
+	expect("", 0)
+	server.Restart(t, harness.Set("authenticateMetricsEndpoint", "true"))
+	expect(admin, 1)
+	server.Restart(t, harness.Set("authenticateMetricsEndpoint", "false"), byTopic)
+	expect("", 1)
+}
+
+func TestOnlyASuperuserGetsAProfile(t *testing.T) {
+	t.Parallel()
+	server, admin, bob := startGuarded(t)
 	for _, profile := range []string{"", "heap", "goroutine?debug=2", "profile?seconds=1", "symbol", "trace?seconds=0.01"} {
 		for token, want := range map[string]int{"": http.StatusUnauthorized, bob: http.StatusUnauthorized, admin: http.StatusOK} {
 			server.Token = token

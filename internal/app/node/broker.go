@@ -42,7 +42,7 @@ func (n *Node) startBroker(ctx context.Context, store meta.Backend, storage stor
 		return err
 	}
 	n.metrics.watchBroker(n.serving.Load)
-	n.metrics.watchTopics(n.serving.Load, n.opts.Settings.Monitoring)
+	n.metrics.watchTopics(n.serving.Load, n.opts.Settings)
 	n.metrics.watchGroups(n.serving.Load)
 	n.metrics.watchOffload(n.serving.Load, storage.ledgers)
 	n.metrics.watchCapacity(n.serving.Load, storage.roster, n.opts.Settings.EnsembleSize)

@@ -30,7 +30,7 @@ var brokerColumns = []column[breakdown]{
 		func(b *breakdown) float64 { return b.total.In.ByteRate }},
 	{"pulsar_broker_throughput_out", isGauge, "Bytes delivered per second.",
 		func(b *breakdown) float64 { return b.total.Out.ByteRate }},
-	{"geminga_metrics_omitted_namespaces", isGauge, "Namespaces that metricsMaxSeries left with no series of their own.",
+	{"geminga_metrics_omitted_namespaces", isGauge, "Namespaces with no series of their own: over metricsMaxSeries, or hidden until authenticateMetricsEndpoint is on.",
 		func(b *breakdown) float64 { return float64(b.omittedNamespaces) }},
 	{"geminga_metrics_omitted_topics", isGauge, "Topics that metricsMaxSeries left with no series of their own.",
 		func(b *breakdown) float64 { return float64(b.omittedTopics) }},

@@ -31,7 +31,11 @@ type namespaceRow struct {
 	all, rest topic.Summary
 }
 
-func (m *metrics) watchTopics(serving func() *fronts, s config.Monitoring) {
+func (m *metrics) watchTopics(serving func() *fronts, settings config.Settings) {
+	s := settings.Monitoring
+	if settings.Auth.Enabled && !settings.Auth.GuardMetrics && !s.ByTopic {
+		s.MaxSeries = 0 // Strangers, who may list no tenant, would otherwise find them all here.
+	}
 	m.topics.Store(new(func() *table {
 		f := serving()
 		if f == nil {
