@@ -114,7 +114,8 @@ groups:
         annotations:
           summary: "The broker at {{ $labels.instance }} cannot offload or release some ledgers, so they stay on the bookies."
       - alert: GemingaBookieUnreachable
-        expr: max by (cluster, bookie) (geminga_bookie_client_down) == 1
+        # geminga_bookie_client_down falls to 0 within seconds whenever nothing calls the bookie.
+        expr: max by (cluster, bookie) (increase(geminga_bookie_client_dials_total[5m])) > 10
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -154,7 +155,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "The backlog of {{ $labels.namespace }} in {{ $labels.cluster }} has grown for an hour."
+          summary: "The backlog of {{ or $labels.namespace `topics` }} in {{ $labels.cluster }} has grown for an hour."
       - alert: GemingaGroupLagGrowing
         expr: |
           max by (cluster, namespace, topic, group) (geminga_kafka_group_lag) > 100000

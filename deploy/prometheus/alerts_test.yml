@@ -104,7 +104,7 @@ tests:
   - name: clients suffer
     interval: 1m
     input_series:
-      - {series: 'geminga_bookie_client_down{cluster="c", instance="a", bookie="b"}', values: 1x90}
+      - {series: 'geminga_bookie_client_dials_total{cluster="c", instance="a", bookie="b"}', values: 0+11x90}
       - {series: 'geminga_broker_leader{cluster="c", instance="a"}', values: 0x90}
       - {series: 'geminga_build_info{cluster="c", job="geminga", instance="a"}', values: 1x90}
       - {series: 'process_open_fds{job="geminga", instance="a"}', values: 900x90}
@@ -126,9 +126,10 @@ tests:
           - {labels: '{alertname="GemingaBacklogGrowing"}', value: 1}
           - {labels: '{alertname="GemingaGroupLagGrowing"}', value: 1}
 
-  - name: a leader changes, a large backlog moves and drains, and another program is short of files
+  - name: a leader changes, a bookie restarts, a large backlog moves and drains, and another program is short of files
     interval: 1m
     input_series:
+      - {series: 'geminga_bookie_client_dials_total{cluster="c", instance="a", bookie="b"}', values: 5x80 5+100x3 310x6}
       - {series: 'geminga_broker_leader{cluster="c", instance="a"}', values: 1x10 0x80}
       - {series: 'geminga_broker_leader{cluster="c", instance="b"}', values: 0x12 1x78}
       - {series: 'process_open_fds{job="other", instance="x"}', values: 1000x90}
