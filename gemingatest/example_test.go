@@ -7,6 +7,7 @@ import (
 
 	"github.com/apache/pulsar-client-go/pulsar"
 	pulsarlog "github.com/apache/pulsar-client-go/pulsar/log"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"geminga/gemingatest"
@@ -42,7 +43,8 @@ func Example_pulsar() {
 }
 
 func Example_kafka() {
-	server := must(gemingatest.NewServer(gemingatest.WithSetting("defaultNumPartitions", "3")))
+	server := must(gemingatest.NewServer(
+		gemingatest.WithSetting("allowAutoTopicCreationType", "partitioned"), gemingatest.WithSetting("defaultNumPartitions", "3")))
 	defer func() { check(server.Close()) }()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
@@ -56,7 +58,12 @@ func Example_kafka() {
 	fetches := consumer.PollFetches(ctx)
 	check(fetches.Err())
 	fmt.Println(string(fetches.Records()[0].Value))
-	// Output: one tea
+
+	topics := must(kadm.NewClient(consumer).ListTopics(ctx, "orders"))
+	fmt.Println(len(topics["orders"].Partitions), "partitions")
+	// Output:
+	// one tea
+	// 3 partitions
 }
 
 // A message that was confirmed outlives the node that confirmed it.
