@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"geminga/internal/base/sleep"
-
 	"geminga/internal/cluster/backup"
 )
 

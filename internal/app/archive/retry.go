@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"geminga/internal/base/sleep"
-
 	"geminga/internal/cluster/backup"
 	"geminga/internal/storage/objstore"
 	"geminga/internal/storage/tier"

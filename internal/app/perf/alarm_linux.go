@@ -5,9 +5,9 @@ import (
 	"os"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"golang.org/x/sys/unix"
+
+	"geminga/internal/base/sleep"
 )
 
 // timerSlack covers the lateness of a Go timer: an idle runtime sleeps in

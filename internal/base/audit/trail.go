@@ -9,9 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/meta"
+	"geminga/internal/base/sleep"
 )
 
 const (

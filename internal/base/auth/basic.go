@@ -12,11 +12,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"github.com/tg123/go-htpasswd"
 
 	"geminga/internal/base/config"
+	"geminga/internal/base/sleep"
 )
 
 const (

@@ -10,9 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/meta/metapb"
+	"geminga/internal/base/sleep"
 )
 
 // resignTimeout bounds how long a stop waits for a store that is away.

@@ -7,10 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/meta"
 	"geminga/internal/base/name"
+	"geminga/internal/base/sleep"
 	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/compact/compactpb"

@@ -8,13 +8,12 @@ import (
 	"math"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"golang.org/x/sync/errgroup"
 
 	"geminga/internal/base/bundle"
 	"geminga/internal/base/meta"
 	"geminga/internal/base/name"
+	"geminga/internal/base/sleep"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/partition"
 	"geminga/internal/topics/policy"

@@ -9,10 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/formats"
 	"geminga/internal/base/meta"
+	"geminga/internal/base/sleep"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/policy"
 	"geminga/internal/topics/topic"

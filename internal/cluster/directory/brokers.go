@@ -7,10 +7,9 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/metapb"
+	"geminga/internal/base/sleep"
 	"geminga/internal/cluster/directory/directorypb"
 )
 

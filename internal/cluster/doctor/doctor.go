@@ -18,10 +18,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/formats"
 	"geminga/internal/base/meta"
+	"geminga/internal/base/sleep"
 	"geminga/internal/cluster/directory"
 	"geminga/internal/cluster/peer"
 	"geminga/internal/storage/ledger"

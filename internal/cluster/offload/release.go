@@ -8,12 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"golang.org/x/sync/errgroup"
 
 	"geminga/internal/base/meta"
 	"geminga/internal/base/removal"
+	"geminga/internal/base/sleep"
 	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/catalog"
 	"geminga/internal/topics/partition"

@@ -20,10 +20,9 @@ import (
 	"strings"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/audit"
 	"geminga/internal/base/name"
+	"geminga/internal/base/sleep"
 	"geminga/internal/cluster/directory"
 )
 

@@ -5,9 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/removal"
+	"geminga/internal/base/sleep"
 )
 
 // storeSweepInterval is the time between sweeps of the object stores, which list every object.

@@ -7,12 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"golang.org/x/sync/errgroup"
 
 	"geminga/internal/base/meta"
 	"geminga/internal/base/removal"
+	"geminga/internal/base/sleep"
 	"geminga/internal/base/wire/bookiewire"
 )
 

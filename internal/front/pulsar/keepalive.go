@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"geminga/internal/base/sleep"
-
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 	"geminga/internal/front/admission"
 )

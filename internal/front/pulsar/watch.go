@@ -7,9 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/name"
+	"geminga/internal/base/sleep"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
 	"geminga/internal/topics/catalog"
 )

@@ -7,9 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/rawsock"
+	"geminga/internal/base/sleep"
 	"geminga/internal/storage/bookienet/codec"
 )
 

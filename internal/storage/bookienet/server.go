@@ -10,11 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"geminga/internal/base/sleep"
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/storage/bookienet/codec"
 )

@@ -7,9 +7,8 @@ import (
 	"log/slog"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/meta"
+	"geminga/internal/base/sleep"
 	"geminga/internal/base/wire/bookiewire"
 	"geminga/internal/storage/bookienet"
 	"geminga/internal/storage/ledger"

@@ -8,9 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/meta"
+	"geminga/internal/base/sleep"
 	"geminga/internal/base/wire/bookiewire"
 )
 

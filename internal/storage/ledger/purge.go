@@ -9,12 +9,11 @@ import (
 	"sync"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"golang.org/x/sync/errgroup"
 
 	"geminga/internal/base/meta"
 	"geminga/internal/base/removal"
+	"geminga/internal/base/sleep"
 )
 
 // concurrentPurges is how many ledgers are removed from one store at once.

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/vfs"
 )
 

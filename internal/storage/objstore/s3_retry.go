@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"github.com/minio/minio-go/v7"
+
+	"geminga/internal/base/sleep"
 )
 
 const (

@@ -17,9 +17,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/memnet"
+	"geminga/internal/base/sleep"
 	"geminga/test/harness/s3test"
 )
 

@@ -5,10 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/meta"
 	"geminga/internal/base/name"
+	"geminga/internal/base/sleep"
 )
 
 // followPause lets a burst of changes count as one.

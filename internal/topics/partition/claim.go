@@ -19,10 +19,9 @@ import (
 	"strings"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/meta"
 	"geminga/internal/base/removal"
+	"geminga/internal/base/sleep"
 	"geminga/internal/topics/partition/partitionpb"
 )
 

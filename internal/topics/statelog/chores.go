@@ -6,10 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/meta"
 	"geminga/internal/base/removal"
+	"geminga/internal/base/sleep"
 	"geminga/internal/storage/ledger"
 	"geminga/internal/topics/partition"
 	"geminga/internal/topics/statelog/statepb"

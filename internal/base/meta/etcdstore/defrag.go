@@ -6,13 +6,12 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"geminga/internal/base/meta"
+	"geminga/internal/base/sleep"
 )
 
 const (

@@ -12,10 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"geminga/internal/base/meta"
 	"geminga/internal/base/meta/etcdtest"
+	"geminga/internal/base/sleep"
 )
 
 func wantErr(t testing.TB, err, want error) {

@@ -9,13 +9,13 @@ import (
 	"strings"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/wal"
+
+	"geminga/internal/base/sleep"
 )
 
 const (

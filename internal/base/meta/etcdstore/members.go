@@ -11,11 +11,11 @@ import (
 	"sync"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"geminga/internal/base/sleep"
 )
 
 var (

@@ -16,13 +16,12 @@ import (
 	"strings"
 	"time"
 
-	"geminga/internal/base/sleep"
-
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"geminga/internal/base/meta"
+	"geminga/internal/base/sleep"
 )
 
 // Defaults for Options.
