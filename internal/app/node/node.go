@@ -210,10 +210,10 @@ func (n *Node) Start(ctx context.Context) error {
 	}
 	n.running.Store(&running{store: store, ops: ops.New(ops.Options{
 		Store: store, Trail: n.trail, Roster: storage.roster, Repair: storage.monitor, Members: etcd, Logger: n.log,
-		Formats: n.formats, Local: n.localBroker, EnsembleSize: n.opts.Settings.EnsembleSize,
+		Formats: n.formats, Local: n.localBroker, Quorums: defaultQuorums(n.opts.Settings),
 		Standalone: n.standalone(), GuardedMetadata: metadataIsGuarded(n.opts.Settings),
 		Access: accessRules(n.opts.Settings), Version: n.opts.Version,
-		Authenticated: n.opts.Settings.Auth.Enabled, Cluster: n.opts.Settings.ClusterName, AckQuorum: n.opts.Settings.AckQuorum,
+		Authenticated: n.opts.Settings.Auth.Enabled, Cluster: n.opts.Settings.ClusterName,
 	})})
 	n.stops.addSure(func() { n.running.Store(nil) })
 	if n.roles.Has(Broker) {

@@ -48,7 +48,7 @@ func (s *Server) capacity(ctx context.Context, local Local, _ *http.Request) (an
 		return nil, err
 	}
 	members, err := s.currentMembers(ctx)
-	return Capacity{plan.Advice, AdviseBookies(members, s.opts.EnsembleSize)}, err
+	return Capacity{plan.Advice, AdviseBookies(members, s.opts.Quorums.Ensemble)}, err
 }
 
 // AdviseBookies judges the bookies that are staying. One that is down counts as

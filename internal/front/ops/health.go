@@ -5,14 +5,17 @@ import (
 	"slices"
 
 	"geminga/internal/cluster/repair"
+	"geminga/internal/storage/ledger"
+	"geminga/internal/storage/placement"
+	"geminga/internal/storage/roster"
 )
 
-// judge lists the problems, the worst first. unread are the errors of records that could not be read.
-func (s *Status) judge(r *repair.Status, ackQuorum int, unread ...error) {
+// judge lists the problems, the worst first. unread say what could not be read.
+func (s *Status) judge(r *repair.Status, bookies []roster.Member, quorums ledger.Quorums, unread ...error) {
 	s.Problems, s.Health = []Problem{}, Healthy
 	s.judgeMetadata()
 	s.judgeBrokers()
-	s.judgeBookies(r, ackQuorum)
+	s.judgeBookies(r, bookies, quorums)
 	if r != nil {
 		s.judgeRepair(*r)
 	}
@@ -57,26 +60,30 @@ func (s *Status) judgeBrokers() {
 	}
 }
 
-func (s *Status) judgeBookies(r *repair.Status, ackQuorum int) {
-	writable := 0
-	for _, b := range s.Bookies {
-		switch {
-		case b.retired():
+// judgeBookies counts as placement does, for which a draining bookie still takes writes.
+func (s *Status) judgeBookies(r *repair.Status, bookies []roster.Member, q ledger.Quorums) {
+	known, writable := 0, 0
+	for _, b := range bookies {
+		if b.Standing.Retired() {
+			continue
+		}
+		switch known++; {
 		case !b.Live:
 			s.note(Degraded, "bookie_down", "The bookie %q is down. Start it, or decommission it.", b.Name)
 		case r != nil && slices.Contains(r.UnreachableBookies, b.Name):
 			s.note(Degraded, "bookie_silent", "The bookie %q is registered, and does not answer.", b.Name)
-		case b.State == "full":
+		case b.Full:
 			s.note(Degraded, "bookie_full", "The bookie %q is full. Add space, or let consumers catch up.", b.Name)
-		case b.State == "writable":
+		default:
 			writable++
 		}
 	}
 	if r != nil && r.Growing { // Until it has grown, it writes with the bookies that it has.
-		ackQuorum = 1
+		q = q.Within(1)
 	}
-	if writable < ackQuorum {
-		s.note(Failing, "too_few_bookies", "Writable bookies: %d. A write with the default quorums needs %d.", writable, ackQuorum)
+	if needed := placement.Writers(q); known < q.Ensemble || writable < needed {
+		s.note(Failing, "too_few_bookies", "Bookies: %d, of which %d can be written to. A new ledger with the default quorums, %v, needs %d and %d.",
+			known, writable, q, q.Ensemble, needed)
 	}
 }
 

@@ -63,7 +63,7 @@ type Local struct {
 	Restore backup.Target
 }
 
-// Options configures a Server. Those up to EnsembleSize are required.
+// Options configures a Server. Those up to Quorums are required.
 type Options struct {
 	Store   meta.Backend
 	Roster  Roster
@@ -72,10 +72,8 @@ type Options struct {
 	Logger  *slog.Logger
 	// Local returns the node's broker, ErrNotBroker, or why it is not running.
 	Local func() (Local, error)
-	// EnsembleSize is the fewest bookies that the cluster can do with.
-	EnsembleSize int
-	// AckQuorum is the fewest that a write can do with.
-	AckQuorum int
+	// Quorums are the default ones.
+	Quorums ledger.Quorums
 	// Trail records the requests that change something.
 	Trail *audit.Trail
 	// Standalone says that there is no bookie or broker but this node's.

@@ -1,7 +1,9 @@
 package ops
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"net/http"
 	"slices"
 	"sync"
@@ -55,6 +57,29 @@ type survey struct {
 	at      time.Time
 	members []etcdstore.Member
 	repair  *repair.Status
+	// err says why a part is missing.
+	err error
+}
+
+func (s *Server) takeSurvey(ctx context.Context) survey {
+	taken := survey{at: time.Now()}
+	var membersErr error
+	var asking sync.WaitGroup
+	asking.Go(func() {
+		if taken.members, membersErr = s.opts.Members.Members(ctx); membersErr != nil {
+			membersErr = fmt.Errorf("list etcd's members: %w", membersErr)
+		}
+	})
+	r, err := s.opts.Repair.Status(ctx)
+	if err == nil && ctx.Err() != nil { // Bookies that it calls silent may have had no time to answer.
+		err = fmt.Errorf("read the state of repair: %w", ctx.Err())
+	}
+	if err == nil {
+		taken.repair = &r
+	}
+	asking.Wait()
+	taken.err = cmp.Or(err, membersErr)
+	return taken
 }
 
 func (s *Server) status(ctx context.Context, local Local, _ *http.Request) (any, error) {
@@ -87,14 +112,8 @@ func (s *Server) gatherStatus(ctx context.Context, local Local) Status {
 		_, err := s.opts.Store.Revision(ctx)
 		status.Metadata.Reachable = err == nil
 	})
-	if time.Since(surveyed.at) >= surveyLife || surveyed.repair == nil {
-		*surveyed = survey{at: time.Now()}
-		parts.Go(func() { surveyed.members, _ = s.opts.Members.Members(ctx) }) // Reachable tells of a failure.
-		parts.Go(func() {
-			if r, err := s.opts.Repair.Status(ctx); err == nil {
-				surveyed.repair = &r
-			}
-		})
+	if time.Since(surveyed.at) >= surveyLife || surveyed.err != nil {
+		*surveyed = s.takeSurvey(ctx)
 	}
 	parts.Wait()
 
@@ -107,7 +126,11 @@ func (s *Server) gatherStatus(ctx context.Context, local Local) Status {
 	status.addBookies(describeBookies(bookies))
 	c.counted.refresh(local.Catalog)
 	status.Counts = c.counted.Counts
-	status.judge(surveyed.repair, s.opts.AckQuorum, vitalsErr, bookiesErr, c.counted.err)
+	unread := []error{vitalsErr, bookiesErr, c.counted.err}
+	if status.Metadata.Reachable { // Otherwise that is the cause, and is a problem already.
+		unread = append(unread, surveyed.err)
+	}
+	status.judge(surveyed.repair, bookies, s.opts.Quorums, unread...)
 	return status
 }
 

@@ -211,11 +211,13 @@ func (c census) String() string {
 	return fmt.Sprintf("the cluster has %d live (%d of them full) and %d down", c.writable+c.full, c.full, c.down)
 }
 
+// Writers returns how many of a new ensemble must take writes. Each member is in Write of
+// the Ensemble write sets, and each of those can spare Write-Ack. Even spacing reaches this bound.
+func Writers(q ledger.Quorums) int { return q.Ensemble - (q.Write-q.Ack)*q.Ensemble/q.Write }
+
 // shortage says why no ensemble can be had, if none can.
 func (c census) shortage(q ledger.Quorums) error {
-	// Each member is in Write of the Ensemble write sets, and each of those can
-	// spare Write-Ack. Even spacing reaches this bound.
-	needed := q.Ensemble - (q.Write-q.Ack)*q.Ensemble/q.Write
+	needed := Writers(q)
 	var cause error
 	remedy := "add bookies"
 	switch {
