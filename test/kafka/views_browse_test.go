@@ -9,6 +9,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"geminga/internal/front/view"
 	"geminga/test/harness"
@@ -134,11 +135,34 @@ func (v viewed) decode() {
 	}
 	unbatched := v.producer(pulsar.ProducerOptions{Topic: shop + "typed", Schema: pulsar.NewAvroSchema(noted, nil), DisableBatching: true})
 	v.sendBatch(unbatched, &pulsar.ProducerMessage{Value: map[string]any{"id": int64(3), "note": "no version"}})
+	v.ok(v.kafka.ProduceSync(v.Context(), &kgo.Record{Topic: "typed", Value: []byte("\x08\x0akafka")}, &kgo.Record{Topic: "typed", Value: []byte("text")}).FirstErr())
 	page := askAll[view.Messages](v, "boss", shopTopics+"typed/messages?from=earliest")
-	v.equal("the values", values(page), `{"id":4611686018427387905} /w== {"id":2,"note":"<b>"} /w== {"id":3,"note":"no version"}`)
+	v.equal("the values", values(page), `{"id":4611686018427387905} /w== {"id":2,"note":"<b>"} /w== {"id":3,"note":"no version"} {"id":4,"note":"kafka"} text`)
 	good, bad := page.Messages[2], page.Messages[3].Value
 	if *good.SchemaVersion != 1 || good.Value.Schema != "AVRO" || good.Value.Encoding != "json" || !strings.Contains(bad.Problem, "does not fit") {
 		v.Fatalf("got %+v, %+v and %+v", good, good.Value, bad)
+	}
+
+	native := v.producer(pulsar.ProducerOptions{Topic: shop + "native", Schema: pulsar.NewProtoNativeSchemaWithMessage(&durationpb.Duration{}, nil)})
+	v.sendBatch(native, &pulsar.ProducerMessage{Value: &durationpb.Duration{Seconds: -3, Nanos: -4}})
+	v.equal("a Protobuf message", values(askAll[view.Messages](v, "boss", shopTopics+"native/messages")), `{"seconds":-3,"nanos":-4}`)
+}
+
+// browseCut deletes more of an open ledger than one page would open.
+func (v viewed) browseCut() {
+	large := v.producer(pulsar.ProducerOptions{Topic: shop + "cut", CompressionType: pulsar.LZ4, DisableBatching: true})
+	const deleted = 17
+	for range deleted {
+		v.sendBatch(large, &pulsar.ProducerMessage{Payload: make([]byte, 4<<20)})
+	}
+	v.sendBatch(large, &pulsar.ProducerMessage{Payload: []byte("kept")})
+	var cut kadm.Offsets
+	cut.AddOffset("cut", 0, deleted, -1)
+	_, err := kadm.NewClient(v.kafka).DeleteRecords(v.Context(), cut)
+	v.ok(err)
+	for _, query := range []string{"from=earliest", "time=0", "from=latest"} {
+		page := askAll[view.Messages](v, "boss", shopTopics+"cut/messages?"+query)
+		v.equal(query, values(page)+page.Older, "kept")
 	}
 }
 

@@ -58,7 +58,7 @@ func TestTheRoutesForOperatorsAnswerFromAnyBroker(t *testing.T) {
 		run  func(viewed)
 	}{
 		{"whoami", viewed.whoami}, {"search", viewed.search}, {"describe", viewed.describe},
-		{"browse", viewed.browse}, {"decode", viewed.decode}, {"compacted", viewed.browseCompacted},
+		{"browse", viewed.browse}, {"decode", viewed.decode}, {"compacted", viewed.browseCompacted}, {"cut", viewed.browseCut},
 		{"groups", viewed.groups}, {"status", viewed.status},
 	} {
 		t.Run(step.name, func(t *testing.T) {
@@ -228,6 +228,8 @@ func (v viewed) groups() {
 	v.change("POST", "namespaces/acme/shop/permissions/subscription/private", `["boss"]`)
 	member := v.kafkaClient(kgo.ConsumerGroup("slow"), kgo.ConsumeTopics("open"), kgo.DisableAutoCommit(), kgo.ClientID("sloth"))
 	v.ok(member.PollFetches(v.Context()).Err())
+	v.change("PUT", "non-persistent/acme/shop/open/partitions", "1")
+	v.equal("groups on a namesake that Kafka cannot read", askAll[view.Groups](v, "boss", "groups/acme/shop?topic=non-"+shop+"open").Total, 0)
 
 	sum := func(g view.Group) string {
 		return fmt.Sprintf("%s:%s:%d[%s]", g.ID, g.State, g.Lag, each(g.Stuck, func(s view.Stuck) string { return s.Reason }))
@@ -298,7 +300,7 @@ func (v viewed) status() {
 		v.Fatalf("the status is %+v", s)
 	}
 	await(func() {}, func(s ops.Status) bool {
-		return s.Counts == ops.Counts{Tenants: 2, Namespaces: 2, Topics: 6, Partitions: 8}
+		return s.Counts == ops.Counts{Tenants: 2, Namespaces: 2, Topics: 9, Partitions: 11}
 	})
 
 	v.brokers[1].Kill(v.T)
@@ -308,7 +310,7 @@ func (v viewed) status() {
 	v.etcd.Freeze(v.T)
 	defer v.etcd.Thaw(v.T)
 	s = await(func() {}, func(s ops.Status) bool { return has(s, "metadata_unreachable") })
-	if s.Metadata.Reachable || s.Counts.Topics != 6 || s.Brokers[0].Traffic == nil || len(s.Bookies) != 2 {
+	if s.Metadata.Reachable || s.Counts.Topics != 9 || s.Brokers[0].Traffic == nil || len(s.Bookies) != 2 {
 		v.Fatalf("without etcd the status is %+v", s)
 	}
 	v.equal("topics without etcd", askOne[view.Topics](v, v.brokers[0], "reader", "topics").Total, 1)

@@ -111,7 +111,8 @@ func (b *Broker) StartOffsets(ctx context.Context, t catalog.Topic, partitions [
 func (b *Broker) answerStartOffsets(ctx context.Context, req peer.StartsRequest) (map[int32]int64, error) {
 	return b.offsetsOf(req.EndsRequest, func(c charge) (_ int64, err error) {
 		loaded := b.loadedAs(c.Topic.ID, c.Partition)
-		if loaded == nil && !req.Load {
+		// A load goes on without its caller, so one that has left would start them all at once.
+		if loaded == nil && (!req.Load || ctx.Err() != nil) {
 			return 0, errors.New("the partition is not loaded")
 		}
 		if loaded == nil {

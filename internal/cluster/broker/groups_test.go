@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -493,5 +494,22 @@ func TestLagAndHoldsReachAcrossBrokers(t *testing.T) {
 		expectSegments(partitions)
 		g.commit(5)
 		expectSegments(0)
+	})
+}
+
+func TestStartOffsetsLoadsNothingForACallerThatHasLeft(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.start()
+		g := r.stockFor("billing")
+		loaded := len(r.Loaded())
+		left, leave := context.WithCancel(t.Context())
+		leave()
+		r.StartOffsets(left, g.topic, []int32{0}, true)
+		if synctest.Wait(); len(r.Loaded()) != loaded {
+			t.Fatal("the partition was loaded")
+		}
+		if start, found := r.StartOffsets(t.Context(), g.topic, []int32{0}, true)[0]; start != 0 || !found {
+			t.Fatalf("got the start %d, %t", start, found)
+		}
 	})
 }

@@ -110,7 +110,7 @@ func (s *Server) visibleGroups(ctx context.Context, r *request) (ns catalog.Name
 		if err != nil {
 			return ns, nil, err
 		}
-		if may, err := s.meets(r, access.Consume, access.OnTopic(t, "")); !may || t.Namespace != r.namespace {
+		if may, err := s.meets(r, access.Consume, access.OnTopic(t, "")); !may || t.Namespace != r.namespace || t.Domain != name.Persistent {
 			return ns, nil, err
 		}
 		found, err := s.opts.Catalog.Resolve(ctx, t)

@@ -19,15 +19,15 @@ import (
 const (
 	// MaxText is the most that Options.MaxBytes may be.
 	MaxText = 1 << 20
-	// A page ends early once it has this much text. With its last message, and with
-	// JSON's escapes, it still fits in what a broker relays.
+	// A page ends early once it has made this much text, kept or not. With its last message,
+	// and with JSON's escapes, it still fits in what a broker relays.
 	maxPageBytes = 2 << 20
 	// It also ends once it has opened this much, which may all have been markers.
 	maxWork, maxEntries = 64 << 20, 10_000
 )
 
-// Latest stands for the topic's newest schema, if it has any. A Pulsar message that names no
-// version is read by it, since the Go client names none unless it batches.
+// Latest stands for the topic's newest schema, if it has any. A message that names no version
+// is read by it: a Kafka record cannot name one, and the Go client names none unless it batches.
 const Latest schema.Version = -1
 
 // Options says which page is wanted.
@@ -138,9 +138,9 @@ func (p *Page) showPayload(data []byte, show func([]byte, int) payload.Shown) *v
 	if data == nil {
 		return nil
 	}
-	shown := view.Payload(show(data, p.opts.MaxBytes))
-	p.bytes += len(shown.Text) + len(shown.Problem)
-	return &shown
+	s := show(data, p.opts.MaxBytes)
+	p.bytes += len(s.Text) + len(s.Problem) + s.Discarded
+	return &view.Payload{Encoding: s.Encoding, Text: s.Text, Size: s.Size, Truncated: s.Truncated, Schema: s.Schema, Problem: s.Problem}
 }
 
 // Finish returns the page, once Add wants no more or the log has no more.

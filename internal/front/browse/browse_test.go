@@ -1,6 +1,7 @@
 package browse
 
 import (
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
@@ -127,5 +128,22 @@ func TestAPageOfLargeMessagesEndsEarly(t *testing.T) {
 	}
 	if v, m := pages[1].Messages[0].Value, pages[1].Messages[1]; !v.Truncated || len(v.Text) != MaxText || m.PropertiesOmitted != 1 || len(m.Properties) != 1 {
 		t.Errorf("got %d bytes of text, and %d properties with %d left out", len(v.Text), len(m.Properties), m.PropertiesOmitted)
+	}
+}
+
+// Each of these payloads fills most of its text before it proves wrong, and then shows as a few bytes.
+func TestAPageOfFailedDecodingsEndsEarly(t *testing.T) {
+	avro, err := schema.ParseType("AVRO")
+	if err != nil {
+		t.Fatal(err)
+	}
+	nulls := payload.New(schema.Schema{Type: avro, Data: []byte(`{"type": "array", "items": "null"}`)})
+	var l log
+	costly := string(binary.AppendVarint(nil, MaxText/6))
+	l.add(t, entry.Batch, &pb.MessageMetadata{NumMessagesInBatch: new(int32(100))}, batchOf(t, slices.Repeat([]string{costly}, 100)...))
+	p := NewPage(Options{Limit: 500, MaxBytes: MaxText, Decoder: func(schema.Version) *payload.Decoder { return nulls }, Next: entry.ID{Ledger: 2}})
+	p.Add(entry.ID{Ledger: 1}, l[0])
+	if page := p.Finish(); len(page.Messages) != 3 || page.Messages[0].Value.Problem == "" || page.AtEnd || page.Newer != "newer:1:0:3" {
+		t.Errorf("got %d messages, and then %q", len(page.Messages), page.Newer)
 	}
 }

@@ -76,7 +76,7 @@ func (o *opener) openKafka(b kafkabatch.Batch) error {
 		}
 		r := record{
 			Message: view.Message{Protocol: "kafka", PublishTime: max(k.Timestamp, 0), SequenceID: kafkabatch.None},
-			index:   k.OffsetDelta, batched: true, key: bytes.Clone(k.Key), value: bytes.Clone(k.Value),
+			index:   k.OffsetDelta, batched: true, key: bytes.Clone(k.Key), value: bytes.Clone(k.Value), schema: new(Latest),
 		}
 		if b.ProducerID() != kafkabatch.None {
 			r.Producer, r.SequenceID = fmt.Sprint(b.ProducerID()), int64(b.BaseSequence())+int64(k.OffsetDelta)

@@ -75,7 +75,7 @@ func (d *Decoder) Value(data []byte, limit int) (shown Shown) {
 	switch {
 	case err != nil:
 		shown = Plain(data, limit)
-		shown.Problem = err.Error()
+		shown.Problem, shown.Discarded = err.Error(), len(w.Text())
 		return shown
 	case d.write == nil:
 		return Plain(data, limit)

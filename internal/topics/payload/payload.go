@@ -30,6 +30,8 @@ type Shown struct {
 	Truncated bool
 	// Schema is the type that decoded it, and Problem why its schema did not.
 	Schema, Problem string
+	// Discarded counts the text that was written before the problem showed.
+	Discarded int
 }
 
 // Exact shows bytes in Base64.

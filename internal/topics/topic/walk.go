@@ -51,9 +51,11 @@ func (t *Topic) WalkFrom(id entry.ID) (w *Walk, err error) {
 func (w *Walk) survivorsEnd() int64 { return min(w.History.log.Horizon(), w.History.first.Ordinal) }
 
 // Forward visits the entries with the walk's id or a higher one, until visit returns false.
+// It skips those that are wholly deleted, of which a ledger that is still kept may have many.
 func (w *Walk) Forward(ctx context.Context, visit func(Stored) bool) error {
-	h, at := w.History, w.at
-	for at < w.survivorsEnd() {
+	h := w.History
+	from := max(w.at, h.view.Floor().Ordinal)
+	for at := from; at < w.survivorsEnd(); {
 		survivors, next, err := h.log.Read(ctx, at, maxWindowEntries)
 		if err != nil {
 			return err
@@ -65,7 +67,7 @@ func (w *Walk) Forward(ctx context.Context, visit func(Stored) bool) error {
 		}
 		at = next
 	}
-	_, err := w.scan(ctx, max(w.at, h.view.First()), h.view.End(), visit)
+	_, err := w.scan(ctx, max(from, h.view.First()), h.view.End(), visit)
 	return err
 }
 
