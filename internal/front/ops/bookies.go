@@ -23,7 +23,7 @@ type Bookie struct {
 	Address string `json:"address"`
 	Rack    string `json:"rack"`
 	Group   string `json:"group,omitempty"`
-	// State is writable, full, down, draining, decommissioned or superseded.
+	// State is writable, full, down, draining, decommissioned or superseded. In a Status it may be silent.
 	State       string `json:"state"`
 	Live        bool   `json:"live"`
 	FreeBytes   int64  `json:"freeBytes"`

@@ -73,3 +73,11 @@ func TestASurveySaysWhatItLacks(t *testing.T) {
 		t.Errorf("got %+v", taken)
 	}
 }
+
+func TestASilentBookieIsNotShownAsWritable(t *testing.T) {
+	var s Status
+	s.addBookies(describeBookies(bookiesIn("up up down")), &repair.Status{UnreachableBookies: []string{"1", "2"}})
+	if got := fmt.Sprintln(s.Bookies[0].State, s.Bookies[1].State, s.Bookies[2].State); got != "writable silent down\n" {
+		t.Errorf("got %q", got)
+	}
+}

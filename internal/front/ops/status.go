@@ -123,7 +123,7 @@ func (s *Server) gatherStatus(ctx context.Context, local Local) Status {
 	}
 	status.addBrokers(vitals)
 	bookies, bookiesErr := s.opts.Roster.Members()
-	status.addBookies(describeBookies(bookies))
+	status.addBookies(describeBookies(bookies), surveyed.repair)
 	c.counted.refresh(local.Catalog)
 	status.Counts = c.counted.Counts
 	unread := []error{vitalsErr, bookiesErr, c.counted.err}
@@ -149,9 +149,12 @@ func (s *Status) addBrokers(vitals []broker.Vitals) {
 	s.Traffic = describeTraffic(sum)
 }
 
-func (s *Status) addBookies(bookies []Bookie) {
+func (s *Status) addBookies(bookies []Bookie, r *repair.Status) {
 	s.Bookies = slices.DeleteFunc(bookies, func(b Bookie) bool { return b.retired() && !b.Live })
-	for _, b := range s.Bookies {
+	for i, b := range s.Bookies {
+		if b.Live && !b.retired() && r != nil && slices.Contains(r.UnreachableBookies, b.Name) {
+			s.Bookies[i].State = "silent"
+		}
 		s.Disk.StoredBytes += b.StoredBytes
 		s.Disk.FreeBytes += b.FreeBytes
 		s.Disk.TotalBytes += b.TotalBytes
