@@ -174,9 +174,9 @@ func TestCommandsOnAGuardedServer(t *testing.T) {
 	}
 	o.answering("y\n", "subscriptions delete orders s", ann).succeeds().notes("Only a superuser can see").shows("If the trash has kept it")
 
-	o.does("brokers settings set trashgraceperiodseconds 0", root).shows("trashGracePeriodSeconds")
+	o.does("brokers settings set trashgraceperiodseconds 0 --yes", root).shows("trashGracePeriodSeconds")
 	o.does("brokers settings list --set", root).shows(`^SETTING .*\ntrashGracePeriodSeconds +dynamic +0\n$`)
 	o.tries("topics delete orders", root).exits(1, "nothing was changed").notes("The trash is off")
 	o.does("topics delete orders --yes", root).shows("for good")
-	o.does("brokers settings remove trashGracePeriodSeconds", root).shows("86400")
+	o.does("brokers settings remove trashGracePeriodSeconds --yes", root).shows("86400")
 }

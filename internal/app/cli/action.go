@@ -42,8 +42,12 @@ func newAction(cmd *cobra.Command, run actionFunc) *cobra.Command {
 
 // newAskingAction is newAction for a command that may ask before it acts.
 func newAskingAction(cmd *cobra.Command, run actionFunc) *cobra.Command {
+	return newAction(withYes(cmd), run)
+}
+
+func withYes(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().BoolP("yes", "y", false, "do not ask")
-	return newAction(cmd, run)
+	return cmd
 }
 
 // explainNegatives is for a command that takes numbers, of which -1 would pass for a flag.

@@ -8,20 +8,22 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/policytext"
 	"geminga/internal/base/config"
 )
 
 const brokerSettingsPath = pulsarAPI + "brokers/configuration"
 
 func newBrokerSettingsCommand() *cobra.Command {
-	set := newAction(&cobra.Command{
+	set := newAskingAction(&cobra.Command{
 		Use: "set SETTING VALUE", Short: "Change a setting on every broker, until it is removed",
-		Long:    "Change a setting on every broker, until it is removed. The value is in the setting's own unit. Put -- before a negative one.",
+		Long: "Change a setting on every broker, until it is removed. The value is in the setting's own unit. Put -- before a negative one.\n" +
+			"If the setting decides when data is removed, this asks first.",
 		Example: examples("geminga brokers settings set maxPublishRatePerTopicInMessages 5000", "geminga brokers settings set defaultRetentionSizeInMB -- -1"),
 	}, func(a *action, args []string) error {
 		return changeBrokerSetting(a, http.MethodPost, args[0], "/"+plainSegment(args[1]), "Set")
 	})
-	remove := newAction(&cobra.Command{
+	remove := newAskingAction(&cobra.Command{
 		Use: "remove SETTING", Short: "Give a setting back to each broker's own value",
 		Example: examples("geminga brokers settings remove maxPublishRatePerTopicInMessages"),
 	}, func(a *action, args []string) error {
@@ -102,6 +104,11 @@ func changeBrokerSetting(a *action, method, setting, value, verb string) error {
 	// The server judges a name that is unknown here, since it may be newer.
 	if usual, err := config.DynamicName(setting); err == nil {
 		setting = usual
+	}
+	if policytext.IsRemovalDefault(setting) || setting == "trashGracePeriodSeconds" || setting == "trashMaxMetadataSizeInMB" {
+		if err := a.ask("Change %s on every broker? It decides when data is removed.", setting); err != nil {
+			return err
+		}
 	}
 	if err := a.send(method, brokerSettingsPath+"/"+plainSegment(setting)+value, nil); err != nil {
 		return err

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
@@ -11,6 +13,8 @@ import (
 	"geminga/internal/front/view"
 	"geminga/internal/topics/policy"
 )
+
+const policyAsksHelp = "If more data may be removed than before, this asks first."
 
 // A policyRequest is about one policy of one namespace or topic.
 type policyRequest struct {
@@ -56,20 +60,20 @@ func newPolicyCommands() []*cobra.Command {
 			Long:    "Show one policy: what it means, what applies, and what each level sets.\n\n" + policyTargetHelp,
 			Example: examples("geminga policies get orders retention", "geminga policies get acme/shop message-ttl --json"),
 		}, getPolicy),
-		newPolicyCommand(&cobra.Command{
+		newPolicyCommand(withYes(&cobra.Command{
 			Use: "set NAMESPACE|TOPIC POLICY VALUE...", Short: "Set a policy of a namespace or a topic",
-			Long: "Set a policy of a namespace or a topic. geminga policies list shows what each takes.\n\n" + policyTargetHelp + "\n\n" +
+			Long: "Set a policy of a namespace or a topic. geminga policies list shows what each takes. " + policyAsksHelp + "\n\n" + policyTargetHelp + "\n\n" +
 				"Write a size as 512K or 10G, a time as 30s, 90m or 7d, and no limit as unlimited. A policy with several fields takes FIELD=VALUE " +
 				"for each that is to change, and a bare value for its first. The others keep the values that apply now.",
 			Example: examples("geminga policies set acme/shop retention time=7d size=10G", "geminga policies set orders message-ttl 36h",
 				"geminga policies set orders backlog-size 5G action=producer_exception",
 				"geminga policies set orders named-dispatch-rate --subscription billing messages=100"),
-		}, setPolicy),
-		newPolicyCommand(&cobra.Command{
+		}), setPolicy),
+		newPolicyCommand(withYes(&cobra.Command{
 			Use: "remove NAMESPACE|TOPIC POLICY [KEY]", Short: "Let a namespace or a topic inherit a policy again",
-			Long:    "Let a namespace or a topic inherit a policy again. Of properties, one KEY may be removed alone.\n\n" + policyTargetHelp,
+			Long:    "Let a namespace or a topic inherit a policy again. Of properties, one KEY may be removed alone. " + policyAsksHelp + "\n\n" + policyTargetHelp,
 			Example: examples("geminga policies remove orders retention", "geminga policies remove acme/shop properties owner"),
-		}, removePolicy),
+		}), removePolicy),
 	}
 }
 
@@ -116,6 +120,13 @@ func setPolicy(a *action, r policyRequest, words []string) error {
 	if err != nil {
 		return withExit(exitUsage, err)
 	}
+	next, err := json.Marshal(value)
+	if err == nil {
+		err = r.askIfItRemovesMore(a, now.Value, next)
+	}
+	if err != nil {
+		return err
+	}
 	method := http.MethodPost
 	if r.form.Kind == policy.Properties {
 		method = http.MethodPut
@@ -136,13 +147,29 @@ func removePolicy(a *action, r policyRequest, key []string) error {
 	case len(key) > 0:
 		path = r.target.path("property/" + formSegment(key[0]))
 	}
-	if err := a.send(http.MethodDelete, path, nil); err != nil {
+	now, err := r.current(a)
+	if err == nil && now.Set[r.target.place()] != nil {
+		err = r.askIfItRemovesMore(a, now.Value, now.Inherited)
+	}
+	if err == nil {
+		err = a.send(http.MethodDelete, path, nil)
+	}
+	if err != nil {
 		return err
 	}
 	if len(key) > 0 {
 		return r.reportChange(a, "Removed "+key[0]+" from")
 	}
 	return r.reportChange(a, "Removed")
+}
+
+// askIfItRemovesMore catches a slip such as 6m for six months.
+func (r policyRequest) askIfItRemovesMore(a *action, before, after json.RawMessage) error {
+	if !r.form.MayRemoveMore(before, after) {
+		return nil
+	}
+	text := func(value json.RawMessage) string { return cmp.Or(r.form.Format(value), "none") }
+	return a.ask("Change %s on %s from %s to %s? That may remove data that is kept now.", r.form.Name, r.target, text(before), text(after))
 }
 
 // reportChange says what applies now, which another level may decide.

@@ -58,10 +58,10 @@ func TestEveryPolicyCanBeSetAndRemovedWhereItBelongs(t *testing.T) {
 			if target += " " + p.Name; p.Kind == policy.NamedDispatchRates {
 				target += " --subscription subscription"
 			}
-			if got := applied("policies set " + target + " " + typed); !strings.Contains(got.Text, typed) || got.From != place || got.Set[place] == nil {
+			if got := applied("policies set --yes " + target + " " + typed); !strings.Contains(got.Text, typed) || got.From != place || got.Set[place] == nil {
 				t.Errorf("%s was set to %s, and is %q from %q", target, typed, got.Text, got.From)
 			}
-			if got := applied("policies remove " + target); len(got.Set) > 0 || got.From == place {
+			if got := applied("policies remove --yes " + target); len(got.Set) > 0 || got.From == place {
 				t.Errorf("%s was removed, and is %q from %q", target, got.Text, got.From)
 			}
 		}

@@ -79,6 +79,10 @@ func (s *Server) tracePolicy(f policyForm, layers catalog.Layers) view.Policy {
 		}
 	}
 	traced.Value = f.encode(value)
+	if f.Kind.SetIn(layers.Own()) {
+		layers[len(layers)-1] = f.Kind.Replace(layers.Own(), nil)
+		traced.Inherited = f.encode(applied(len(layers)))
+	}
 	return traced
 }
 

@@ -21,6 +21,9 @@ type Policy struct {
 	// From is the highest place that has a say in Value. If Set lacks that place, it
 	// has its say through another policy, as Kafka's configs have in retention.
 	From string `json:"from,omitempty"`
+	// Inherited is what Value would be if the place that was asked about did not set the policy.
+	// It is absent if that place does not, or if there would be no value.
+	Inherited json.RawMessage `json:"inherited,omitempty"`
 	// Set has what each place other than the broker sets, whether or not it wins.
 	Set map[string]json.RawMessage `json:"set"`
 }
