@@ -3,13 +3,18 @@ package cli
 import (
 	"bytes"
 	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/apache/pulsar-client-go/pulsar/crypto"
 
 	"geminga/internal/base/wire/pulsarwire"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
@@ -181,6 +186,8 @@ func TestReplayDryRunLimitAndTo(t *testing.T) {
 	d.create(other.topic, "/subscription/s", "")
 	d.replay("--to", other.topic, "-n", "1").succeeds()
 	d.replay().succeeds()
+	// A new subscription would send everything once more.
+	d.replay("-s", "misspelt").exits(3, "misspelt").prints("")
 	other.run("consume", "-s", "s", "-n", "1").prints("2\n")
 	d.origin.run("consume", "-s", "s", "-n", "4").prints("0\n1\n3\n4\n")
 }
@@ -249,4 +256,30 @@ func TestReplayLosesNothingWhenKilledOrRefused(t *testing.T) {
 	for len(seen) < total {
 		seen[string(nextMessage(t, consumer).Payload())] = true
 	}
+}
+
+func TestReplayLeavesWhatNoCopyCanBeMadeOf(t *testing.T) {
+	d := newDeadLetters(t)
+	d.create(d.origin.topic, "/subscription/s", "")
+	d.create(d.dead.topic, "/subscription/replay", "")
+	d.server.MustDo(t, http.MethodPost, "/admin/v2/persistent/public/default/"+d.origin.topic+"/maxMessageSize", "1000")
+	key, err := rsa.GenerateKey(rand.Reader, 1024)
+	must(t, err)
+	public, err := x509.MarshalPKIXPublicKey(&key.PublicKey)
+	must(t, err)
+	path := writeFile(t, filepath.Join(t.TempDir(), "key.pem"), string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: public})))
+	encryption := &pulsar.ProducerEncryptionInfo{KeyReader: crypto.NewFileKeyReader(path, ""), Keys: []string{"key"}}
+	noise := make([]byte, 6<<20)
+	_, _ = rand.Read(noise) // It never fails.
+
+	d.bury(pulsar.ProducerOptions{Encryption: encryption, BatchingMaxPublishDelay: time.Hour}, numbered(3)...)
+	d.bury(pulsar.ProducerOptions{DisableBatching: true, EnableChunking: true}, &pulsar.ProducerMessage{Payload: noise})
+	d.bury(pulsar.ProducerOptions{BatchingMaxPublishDelay: time.Hour}, append(numbered(2), &pulsar.ProducerMessage{Payload: noise[:2000]})...)
+	d.bury(pulsar.ProducerOptions{}, &pulsar.ProducerMessage{Payload: []byte("last")})
+
+	const reasons = "Left 3 messages.*encrypted.*\nLeft 1 message.*even compressed.*\nLeft 1 message.*its topic's maxMessageSize"
+	d.replay().exits(1, "5 messages cannot be replayed").shows("^Replayed 3 messages").shows(reasons)
+	d.replay().exits(1, "5 messages cannot be replayed").shows("^" + reasons)
+	d.origin.run("produce", "own")
+	d.origin.run("consume", "-s", "s", "-n", "4").prints("0\n1\nlast\nown\n")
 }

@@ -47,7 +47,8 @@ is stored, so an interruption loses nothing, and the next run goes on from there
 	}
 	f.client.addBrokerFlag(cmd)
 	flags := cmd.Flags()
-	flags.StringVarP(&f.options.Subscription, "subscription", "s", "replay", "take the backlog of this `SUBSCRIPTION`; a new one starts at the earliest message")
+	flags.StringVarP(&f.options.Subscription, "subscription", "s", replay.OwnSubscription,
+		"take the backlog of this existing `SUBSCRIPTION`; only the default is created, at the earliest message")
 	flags.StringVar(&f.to, "to", "", "send every message to this `TOPIC` instead")
 	flags.StringArrayVar(&f.namespaces, "allow-namespace", nil, "let messages go back to this other `NAMESPACE` too; may be repeated")
 	flags.Int64VarP(&f.options.Limit, "limit", "n", 0, "replay at most `N` messages (default: all)")
@@ -146,7 +147,7 @@ func explainReplayFailure(ctx context.Context, err error) error {
 		return withExit(exitNotFound, err)
 	}
 	if refusal, ok := errors.AsType[*agent.Refusal](err); ok {
-		return withExit(cmp.Or(refusalExits[refusal.Code], exitFailed), errors.New(termtext.Printable(oneLine(err.Error()))))
+		return withExit(cmp.Or(refusalExits[refusal.Code], exitFailed), err)
 	}
 	return err
 }

@@ -76,7 +76,8 @@ func (in *inbox) receive() {
 	}
 }
 
-// hold counts the messages of a batch once.
+// hold counts the messages of a batch once, if they are held one after another. A
+// count that is too high can only end a run early, and that run reports what it left.
 func (in *inbox) hold(id agent.ID) {
 	if in.held == 0 || id.ID != in.lastHeld.ID {
 		in.held, in.lastHeld = in.held+1+int64(len(id.EarlierChunks)), id

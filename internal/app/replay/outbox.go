@@ -2,6 +2,7 @@ package replay
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -22,7 +23,7 @@ const (
 // An outbox sends copies, and acknowledges the originals of those that have a receipt.
 type outbox struct {
 	server  server
-	source  *agent.Consumer
+	source  *inbox
 	timeout time.Duration
 	result  *Result
 
@@ -80,15 +81,21 @@ func (o *outbox) send(ctx context.Context, to route, message agent.Received) err
 func (o *outbox) settle(ctx context.Context) (failure error) {
 	var confirmed []agent.Ref
 	for _, sent := range o.pending {
-		if err := <-sent.outcome; err == nil {
+		err := <-sent.outcome
+		switch refusal, refused := errors.AsType[*agent.Refusal](err); {
+		case err == nil:
 			confirmed = append(confirmed, sent.original)
 			o.result.count(sent.topic)
-		} else if failure == nil {
+		case refused && refusal.Code == pb.ServerError_NotAllowedError:
+			// The fault is this message's, so it would stop every later run too.
+			o.result.leave(fmt.Sprintf("%s refuses it: %s", sent.topic, refusal.Message), sent.original.ID, 1)
+			o.source.hold(sent.original.ID)
+		case failure == nil:
 			failure = fmt.Errorf("send message %s to %s: %w", sent.original.ID.Plain(), sent.topic, err)
 		}
 	}
 	o.pending = nil
-	if err := o.source.AckDurably(context.WithoutCancel(ctx), confirmed); err != nil && failure == nil {
+	if err := o.source.consumer.AckDurably(context.WithoutCancel(ctx), confirmed); err != nil && failure == nil {
 		return fmt.Errorf("the next run may send the last %d again, which could not be acknowledged: %w", len(confirmed), err)
 	}
 	return failure

@@ -20,10 +20,13 @@ import (
 	"geminga/internal/front/agent"
 )
 
+// OwnSubscription is the one that a replay creates, at the earliest message.
+const OwnSubscription = "replay"
+
 // Options say what to replay, and where to.
 type Options struct {
 	Source name.Topic
-	// Subscription remembers what has been replayed. A new one starts at the earliest message.
+	// Subscription remembers what has been replayed. It must exist, unless it is OwnSubscription.
 	Subscription string
 	// To, unless it is zero, takes every message, wherever it came from.
 	To name.Topic
@@ -65,6 +68,9 @@ func (r *run) replayAll(ctx context.Context) error {
 	if err := r.router.checkTo(ctx); err != nil {
 		return err
 	}
+	if err := r.checkSubscription(ctx, partitions); err != nil {
+		return err
+	}
 	ends := make([]entry.ID, len(partitions))
 	for i, partition := range partitions {
 		if ends[i], err = r.server.end(ctx, partition); err != nil {
@@ -77,6 +83,19 @@ func (r *run) replayAll(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// checkSubscription keeps a misspelt name from sending again all that was ever replayed.
+func (r *run) checkSubscription(ctx context.Context, partitions []name.Topic) error {
+	if r.Subscription == OwnSubscription {
+		return nil
+	}
+	for _, partition := range partitions {
+		if _, exists, err := r.server.backlog(ctx, partition, r.Subscription); err != nil || exists {
+			return err
+		}
+	}
+	return fmt.Errorf("subscription %q of %s is %w; see geminga subscriptions list", r.Subscription, r.Source, ErrNotFound)
 }
 
 func (r *run) atLimit() bool {
@@ -93,7 +112,7 @@ func (r *run) replayPartition(ctx context.Context, partition name.Topic, end ent
 		return err
 	}
 	defer in.close()
-	r.outbox.source = in.consumer
+	r.outbox.source = in
 	// Even after a failure, what has a receipt need not come again.
 	defer func() { err = cmp.Or(err, r.outbox.settle(ctx)) }()
 	remaining, _, err := r.server.backlog(ctx, partition, r.Subscription)
@@ -162,7 +181,8 @@ func (r *run) replay(ctx context.Context, in *inbox, message agent.Received) err
 	}
 	switch reason, left := errors.AsType[leftError](err); {
 	case left:
-		r.result.leave(string(reason), message.ID.Plain())
+		// An encrypted batch comes whole.
+		r.result.leave(string(reason), message.ID, int64(max(message.Encrypted.GetNumMessagesInBatch(), 1)))
 	case err != nil:
 		return err
 	default:

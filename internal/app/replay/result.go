@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"geminga/internal/base/name"
+	"geminga/internal/front/agent"
 )
 
 // maxReasons bounds a result, since a reason may quote a property.
@@ -37,14 +38,14 @@ func (r *Result) count(destination name.Topic) {
 	r.Topics[topic.String()]++
 }
 
-func (r *Result) leave(text, id string) {
+func (r *Result) leave(text string, id agent.ID, messages int64) {
 	find := func() int { return slices.IndexFunc(r.Reasons, func(known Reason) bool { return known.Text == text }) }
 	if find() < 0 && len(r.Reasons) >= maxReasons {
 		text = "other reasons"
 	}
 	if find() < 0 {
-		r.Reasons = append(r.Reasons, Reason{Text: text, FirstID: id})
+		r.Reasons = append(r.Reasons, Reason{Text: text, FirstID: id.Plain()})
 	}
-	r.Reasons[find()].Messages++
-	r.Left++
+	r.Reasons[find()].Messages += messages
+	r.Left += messages
 }
