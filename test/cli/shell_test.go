@@ -4,9 +4,12 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -90,6 +93,37 @@ func TestOwnerOutOfReachIsAskedThroughTheFirstBroker(t *testing.T) {
 	}))
 	defer first.Close()
 	launch(t, "", "__complete", "replay", "--admin-url", first.URL, "orders", "-s", "").succeeds().prints("billing\n:4\n")
+}
+
+// A proxy's 301 to HTTPS would turn a change into a GET, which succeeds.
+func TestRedirectThatDropsAChangeIsAFailure(t *testing.T) {
+	t.Parallel()
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !strings.HasPrefix(r.URL.Path, "/moved") {
+			http.Redirect(w, r, "/moved"+r.URL.Path, http.StatusMovedPermanently)
+		}
+	}))
+	defer proxy.Close()
+	launch(t, "", "tenants", "delete", "acme", "--yes", "--admin-url", proxy.URL).exits(1, "redirects with status 301").prints("")
+}
+
+// In a loop over names, the rest of one that was read in part would name another topic.
+func TestQuestionReadsOneLine(t *testing.T) {
+	o := newOperator(t)
+	name, u := o.topic("orders")
+	must(t, o.admin.Topics().Create(name, 0))
+	input, err := os.Open(writeFile(t, filepath.Join(t.TempDir(), "input"), strings.Repeat("y", 100)+"\nnext\n"))
+	must(t, err)
+	defer func() { _ = input.Close() }()
+	launchWith(t, func(cmd *exec.Cmd) { cmd.Stdin = input }, "topics", "truncate", u.topic, "--admin-url", o.server.HTTPURL).exits(1, "nothing was changed")
+	if rest, err := io.ReadAll(input); err != nil || string(rest) != "next\n" {
+		t.Errorf("it left %q, %v", rest, err)
+	}
+}
+
+func TestFailureCannotControlTheTerminal(t *testing.T) {
+	t.Parallel()
+	launch(t, "", "status", "--\x1b[2J").exits(2, `--\u001b[2J`)
 }
 
 func TestCompletionOffersNamesFromTheServer(t *testing.T) {

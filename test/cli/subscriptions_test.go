@@ -11,6 +11,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsaradmin/pkg/utils"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
 )
 
 func (o operator) hasBacklog(topic utils.TopicName, subscription string, want int64) {
@@ -94,6 +95,15 @@ func TestResetOfAPartitionedTopic(t *testing.T) {
 	o.hasBacklog(second, "s", 2)
 }
 
+func TestSubscriptionThatCreatesItsTopicSaysSo(t *testing.T) {
+	o := newOperator(t)
+	_, u := o.topic("misspelt")
+	o.does("subscriptions create", u.topic, "billing").notes("did not exist")
+	if said := o.does("subscriptions create", u.topic, "audit").stderr.String(); said != "" {
+		t.Errorf("it noted %q", said)
+	}
+}
+
 func TestKafkaGroupsByCommand(t *testing.T) {
 	o, topic, group := newOperator(t), strings.ToLower(rand.Text()), "a/b &"+rand.Text()
 	client, err := kgo.NewClient(kgo.SeedBrokers(o.server.KafkaAddr()), kgo.DefaultProduceTopic(topic))
@@ -107,6 +117,17 @@ func TestKafkaGroupsByCommand(t *testing.T) {
 
 	o.does("groups list --topic", topic).shows(`^GROUP .*\n` + group + ` +Empty +0 +1 +2 +no members\n$`)
 	o.does("groups describe", group).shows(`/` + topic + ` +0 +1 +3 +2 `)
+	const overAPage = 201
+	var commits errgroup.Group
+	for i := range overAPage {
+		commits.Go(func() error {
+			return admin.CommitAllOffsets(t.Context(), fmt.Sprint(group, "+", i), kadm.OffsetsList{{Topic: topic, LeaderEpoch: -1}}.Offsets())
+		})
+	}
+	must(t, commits.Wait())
+	if listed := o.does("groups list --search", group+"+").stdout.String(); strings.Count(listed, group) != overAPage {
+		t.Errorf("of %d groups, it listed %s", overAPage, listed)
+	}
 	o.tries("groups describe", group+"x").exits(3, "")
 	o.does("policies get", topic, "retention").shows(`Value +time=7d size=unlimited\nFrom +topic \(implied\)\n`)
 }

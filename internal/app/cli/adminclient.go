@@ -115,6 +115,8 @@ func (c *adminClient) open(ctx context.Context, method, path string, body any) (
 		return nil, withExit(exitRefused, refusal)
 	} else if errors.Is(err, errDowngrade) {
 		return nil, errDowngrade
+	} else if dropped, ok := errors.AsType[droppedChangeError](err); ok {
+		return nil, dropped
 	} else if urlErr, ok := errors.AsType[*url.Error](err); ok {
 		err = fmt.Errorf("cannot reach %s: %w; start a node, or name the HTTP port of one with --admin-url", base.Redacted(), urlErr.Err)
 		return nil, passingError{withExit(exitUnreachable, err)}
@@ -138,6 +140,16 @@ func (c *adminClient) open(ctx context.Context, method, path string, body any) (
 func (c *adminClient) shownURL() string { return c.url[strings.LastIndex(c.url, "@")+1:] }
 
 var errDowngrade = errors.New("the server redirects from HTTPS to plain HTTP, which is not followed; give every broker a webServicePortTls")
+
+// droppedChangeError is a redirect that turns a change into a GET, whose success would pass for the change's.
+type droppedChangeError struct {
+	status int
+	to     string
+}
+
+func (e droppedChangeError) Error() string {
+	return fmt.Sprintf("the server redirects with status %d to %s, which would drop the change; give an --admin-url that needs no such redirect", e.status, e.to)
+}
 
 // send reads the credentials anew, since a command that waits may outlast a token.
 func (c *adminClient) send(request *http.Request) (*http.Response, error) {
@@ -176,6 +188,8 @@ func followBroker(next *http.Request, earlier []*http.Request) error {
 		return errors.New("the brokers keep redirecting to each other")
 	case first.URL.Scheme == "https" && next.URL.Scheme != "https":
 		return errDowngrade
+	case next.Method != first.Method:
+		return droppedChangeError{next.Response.StatusCode, next.URL.Scheme + "://" + next.URL.Host}
 	}
 	proof := earlier[len(earlier)-1].Header["Authorization"]
 	if proof != nil && next.Response.StatusCode == http.StatusTemporaryRedirect {

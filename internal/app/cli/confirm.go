@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -16,10 +15,7 @@ import (
 func confirm(cmd *cobra.Command, question string) bool {
 	cmd.PrintErrf("%s [y/N] ", termtext.Printable(question))
 	answered := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(io.LimitReader(cmd.InOrStdin(), 64)).ReadString('\n')
-		answered <- strings.ToLower(strings.TrimSpace(line))
-	}()
+	go func() { answered <- strings.ToLower(strings.TrimSpace(readAnswer(cmd.InOrStdin()))) }()
 	select {
 	case answer := <-answered:
 		if !streamIsTerminal(cmd.InOrStdin()) {
@@ -29,6 +25,21 @@ func confirm(cmd *cobra.Command, question string) bool {
 	case <-cmd.Context().Done():
 		return false
 	}
+}
+
+// maxAnswerBytes is more than a line of names has.
+const maxAnswerBytes = 4096
+
+// readAnswer reads nothing past its line. The rest may be a script's list of
+// names, where a part of one would name something else.
+func readAnswer(in io.Reader) string {
+	var line []byte
+	for next := make([]byte, 1); len(line) < maxAnswerBytes; line = append(line, next[0]) {
+		if _, err := io.ReadFull(in, next); err != nil || next[0] == '\n' {
+			break
+		}
+	}
+	return string(line)
 }
 
 // ask returns nil if the action may go on.

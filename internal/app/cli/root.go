@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"geminga/internal/app/cli/serve"
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/config"
 )
 
@@ -49,7 +50,7 @@ func execute(ctx context.Context) int {
 	if err == nil {
 		return 0
 	}
-	sayLastWords(oneLine(err.Error()))
+	sayLastWords(termtext.Printable(oneLine(err.Error())))
 	return exitStatus(cmd, err)
 }
 

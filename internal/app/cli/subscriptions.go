@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/name"
 	"geminga/internal/topics/trashed"
 )
@@ -51,11 +52,15 @@ func newSubscriptionCreateCommand() *cobra.Command {
 		Example: examples("geminga subscriptions create orders billing", "geminga subscriptions create orders audit --from earliest"),
 	}, onSubscription(func(a *action, s subscriptionName) error {
 		start, err := parseLogPosition("--from", from)
-		if err == nil {
-			err = createSubscription(a, s, start)
-		}
 		if err != nil {
 			return err
+		}
+		_, missing := a.partitionCount(s.topic)
+		if err := createSubscription(a, s, start); err != nil {
+			return err
+		}
+		if httpStatus(missing) == http.StatusNotFound {
+			notef(a.cmd, "%s did not exist, and was created.", termtext.Printable(s.topic.String()))
 		}
 		return a.report(s.fields(), "Created subscription %s at %s.", s, start)
 	}))
