@@ -26,6 +26,12 @@ func TestChart(t *testing.T) {
 	if len(pods) != 9 {
 		t.Fatalf("there are %d pods, want three of each role", len(pods))
 	}
+	const dnsCacheSeconds = 30 // CoreDNS's, as Kubernetes sets it up.
+	for _, p := range pods {
+		if delay := p.spec.ReadinessProbe.InitialDelaySeconds; delay < dnsCacheSeconds {
+			t.Errorf("%s may be ready after %d s, so an update could take the next pod before others find this one", p.name, delay)
+		}
+	}
 	c, _ := n.newClient("pulsar://"+service+":6650", service+":9092")
 	c.exchange("first")
 	// The first of each role, since that member founded etcd, and clients ask that broker.

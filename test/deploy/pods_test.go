@@ -78,7 +78,10 @@ type containerSpec struct {
 	}
 }
 
-type probe struct{ HTTPGet struct{ Path, Port string } }
+type probe struct {
+	HTTPGet             struct{ Path, Port string }
+	InitialDelaySeconds int
+}
 
 // port is 0 for a name that the container lacks.
 func (s containerSpec) port(name string) int {

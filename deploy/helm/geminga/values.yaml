@@ -29,6 +29,7 @@ podSecurityContext:
 nodeTrust:
   # A Secret with the key node.secret, of at least 32 random characters. Without one, the chart makes it
   # once. Name one if manifests come from `helm template`, as in Argo CD, or each render would make another.
+  # To name one later, give it another name than the chart's and the same content, or new pods refuse the old.
   secretName: ""
 
 # Any of these four turns on authentication and authorization.
@@ -71,8 +72,10 @@ meta:
   resources:
     requests: {cpu: 250m, memory: 1Gi}
     limits: {memory: 1Gi}
-  minReadySeconds: 10
   # Every role takes the keys from here on.
+  # A pod is not ready for this long after it starts, so an update or a drain does not yet take the next.
+  # It is time for the pod's new address to reach the caches of DNS.
+  readyDelaySeconds: 30
   updateStrategy: RollingUpdate
   settings: {}
   # These may use $(POD_NAME), and the variables of extraEnv.
@@ -98,16 +101,15 @@ bookie:
   resources:
     requests: {cpu: 500m, memory: 2Gi}
     limits: {memory: 2Gi}
-  # Time for repair between two restarts. To wait for it yourself, set updateStrategy to OnDelete.
-  minReadySeconds: 60
+  # Time for repair as well. To wait for it yourself, set updateStrategy to OnDelete.
+  readyDelaySeconds: 60
 
 broker:
   replicas: 3
   resources:
     requests: {cpu: "1", memory: 2Gi}
     limits: {memory: 2Gi}
-  # Time for a pod's new address to reach the caches of DNS, before it is given another's bundles.
-  minReadySeconds: 30
+  readyDelaySeconds: 30
   service:
     annotations: {}
   autoscaling:

@@ -94,6 +94,8 @@ spec:
         failureThreshold: 6
       readinessProbe:
         httpGet: {path: /readyz, port: http}
+        # Not minReadySeconds, which neither a disruption budget nor an update of parallel pods waits for.
+        initialDelaySeconds: {{ $own.readyDelaySeconds | default 0 }}
         periodSeconds: 3
         timeoutSeconds: 2
       {{- if eq .role "broker" }}

@@ -52,7 +52,7 @@ brokerServicePort: 6650
 kafkaPort: 9092
 {{- end }}
 metadataStoreUrl: {{ include "geminga.metadataURL" .root | quote }}
-{{- if and (eq .role "bookie") $v.bookie.journalStorage.size }}
+{{- if and (eq .role "bookie") (dig "journalStorage" "size" "" $v.bookie) }}
 journalDirectories: /var/lib/geminga-journal/journal
 {{- end }}
 {{- with include "geminga.authProviders" .root }}

@@ -22,7 +22,6 @@ spec:
   {{- end }}
   # No member of etcd is ready until the others have started. Updates still go one at a time.
   podManagementPolicy: Parallel
-  minReadySeconds: {{ $own.minReadySeconds | default 0 }}
   updateStrategy:
     type: {{ $own.updateStrategy | default "RollingUpdate" }}
   selector:
