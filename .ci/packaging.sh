@@ -18,7 +18,6 @@ build_release() {
 	# GoReleaser reads the commit only if there is a remote.
 	GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=remote.origin.url GIT_CONFIG_VALUE_0=$PWD \
 		GOFLAGS=$release_flags roomy "$goreleaser" release --snapshot --config "$work/goreleaser.yaml" &&
-		rm -r build &&
 		(cd "$work/dist" && sha256sum --check checksums.txt) &&
 		mkdir "$work/archive" &&
 		tar -x --strip-components 1 -C "$work/archive" -f "$work"/dist/*.tar.gz &&
