@@ -142,7 +142,7 @@ func TestAStoppingBrokerIsNotReadyButAnswersUntilItHasHandedOver(t *testing.T) {
 	b.user().run("produce", "kept")
 	a.admin("brokers", "uncordon", "a").succeeds()
 
-	must(t, a.cmd.Process.Signal(syscall.SIGSTOP)) // Nothing moves until the leader's lease ends.
+	must(t, harness.Freeze(a.cmd.Process)) // Nothing moves until the leader's lease ends.
 	b.interrupt().notes("stopping")
 	b.answers("/readyz", http.StatusServiceUnavailable, "stopping")
 	b.answers(lookupPath, http.StatusOK, b.says["Pulsar"])

@@ -106,7 +106,7 @@ func TestReplayReturnsWhatAClientGaveUpOn(t *testing.T) {
 	d.replay().succeeds().prints("Replayed 1 message to persistent://public/default/" + d.origin.topic + ".\n").notes("Every subscription")
 	again := nextMessage(t, billing)
 	summary := func(m pulsar.Message) string {
-		return fmt.Sprintln(m.Topic(), m.Payload(), m.Key(), m.OrderingKey(), m.EventTime(), m.SchemaVersion(), m.Properties()["a"], m.Properties()["RECONSUMETIMES"])
+		return fmt.Sprintf("%s %q %q %q %v %v %q %q", m.Topic(), m.Payload(), m.Key(), m.OrderingKey(), m.EventTime(), m.SchemaVersion(), m.Properties()["a"], m.Properties()["RECONSUMETIMES"])
 	}
 	if summary(again) != summary(first) || again.Properties()["ORIGIN_MESSAGE_ID"] == "" {
 		t.Errorf("got %s with %v, want %s", summary(again), again.Properties(), summary(first))
@@ -130,7 +130,7 @@ func TestReplayKeepsEachMessagesSchemaAndShape(t *testing.T) {
 	d.replay().succeeds().shows("Replayed 5 messages")
 	for i, want := range []string{"4 false [0 0 0 0 0 0 0 0]", "1 false [0 0 0 0 0 0 0 1]", "0 true []", "0 false []", "6291456 false []"} {
 		m := nextMessage(t, consumer)
-		if got := fmt.Sprint(len(m.Payload()), m.IsNullValue(), m.SchemaVersion()); got != want {
+		if got := fmt.Sprintf("%d %t %v", len(m.Payload()), m.IsNullValue(), m.SchemaVersion()); got != want {
 			t.Errorf("message %d is %s, want %s", i, got, want)
 		}
 	}
