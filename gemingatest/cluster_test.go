@@ -34,6 +34,9 @@ func TestAKilledNodeRefusesClientsAndComesBackWithItsData(t *testing.T) {
 	node := must(cluster.Owner("t-partition-0"))
 	node.Kill()
 	node.Kill()
+	if nodes := cluster.Nodes(); len(nodes) != 1 || nodes[0] != node {
+		t.Errorf("the nodes are %v, want the dead owner", nodes)
+	}
 	if _, err := net.Dial("tcp", node.KafkaAddr()); !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Errorf("a dead node's port gave %v", err)
 	}
