@@ -81,9 +81,17 @@ func TestResetOfAPartitionedTopic(t *testing.T) {
 	first, zero := o.topic("clicks-partition-0")
 	second, one := o.topic("clicks-partition-1")
 	o.sends(pulsar.ProducerOptions{Topic: zero.topic}, letters(2)...)
-	ledger := o.sends(pulsar.ProducerOptions{Topic: one.topic}, letters(3)...)[0].LedgerID()
+	ids := o.sends(pulsar.ProducerOptions{Topic: one.topic}, letters(3)...)
+	ledger := ids[0].LedgerID()
 
-	o.does("subscriptions reset --yes --to latest", u.topic, "s").shows("from 5 messages to 0 messages")
+	// This client numbers its only partition 0, where the id lies past the whole backlog.
+	o.tries("subscriptions reset --yes --to "+ids[2].String(), u.topic, "s").exits(3, "no message")
+	o.tries(fmt.Sprintf("subscriptions reset --yes --to %d:1:7", ledger), one.topic, "s").exits(3, "no message")
+	o.hasBacklog(first, "s", 2)
+	o.does("subscriptions reset --yes --to "+ids[2].String(), one.topic, "s")
+	o.hasBacklog(second, "s", 1)
+
+	o.does("subscriptions reset --yes --to latest", u.topic, "s").shows("from 3 messages to 0 messages")
 	o.tries(fmt.Sprintf("subscriptions reset --yes --to %d:1", ledger), u.topic, "s").exits(2, "one partition")
 	o.tries(fmt.Sprintf("subscriptions reset --yes --to %d:1:1", ledger), one.topic, "s").exits(2, "could be the partition or an index")
 	o.does(fmt.Sprintf("subscriptions reset --yes --to %d:1:1:0", ledger), u.topic, "s")

@@ -3,12 +3,14 @@ package cli
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
 	"geminga/internal/app/cli/amount"
 	"geminga/internal/app/cli/termtext"
 	"geminga/internal/base/name"
+	"geminga/internal/front/view"
 )
 
 const positionHelp = "A POSITION is earliest, latest, an age such as 90m or 7d, a UTC date, a time in RFC 3339, or a message's id: " +
@@ -95,11 +97,30 @@ func (a *action) logsAt(t name.Topic, p logPosition) ([]name.Topic, error) {
 		return logs[p.partition : p.partition+1], nil
 	case whole:
 		return nil, usageErrorf("an id belongs to one partition; name that, such as %s", termtext.Printable(logs[0].String()))
-	case index >= 0 && p.partition >= 0 && p.partition != index:
+	case index >= 0 && p.partition > 0 && p.partition != index: // A Go client that is given one partition numbers it 0.
 		return nil, usageErrorf("the id is one of partition %d, not of partition %d", p.partition, index)
 	case index > 0 && p.partition < 0 && p.id.BatchIndex == index:
 		// Clients write LEDGER:ENTRY:PARTITION for a message that is not in a batch.
 		return nil, usageErrorf("%d could be the partition or an index in a batch; write %s for the whole entry, or %s:%d:%d", index, p.id, p.id, index, index)
+	}
+	return logs, nil
+}
+
+// logsToMoveIn is logsAt for a cursor. The server takes any id and goes on from the
+// next message, so one that is mistyped, or another partition's, could drop a whole backlog.
+func (a *action) logsToMoveIn(t name.Topic, p logPosition) ([]name.Topic, error) {
+	logs, err := a.logsAt(t, p)
+	if err != nil || p.id == nil {
+		return logs, err
+	}
+	var page view.Messages
+	id := p.messageID()
+	if err := a.get(fmt.Sprintf("%s/messages?from=%s&limit=1&decode=false", topicViewPath(logs[0]), id), &page); err != nil {
+		return nil, err
+	}
+	// An entry's id names the first message of its batch, and a lone message has index 0.
+	if !slices.ContainsFunc(page.Messages, func(m view.Message) bool { return m.ID == id || m.ID == id+":0" || m.ID+":0" == id }) {
+		return nil, notFoundf("there is no message %s in %s; geminga topics peek shows the ids", id, logs[0])
 	}
 	return logs, nil
 }

@@ -72,7 +72,7 @@ func createSubscription(a *action, s subscriptionName, start logPosition) error 
 	if start.end != "" {
 		return a.send(http.MethodPut, s.path(), start.end)
 	}
-	logs, err := a.logsAt(s.topic, start)
+	logs, err := a.logsToMoveIn(s.topic, start)
 	switch {
 	case err != nil:
 		return err

@@ -86,7 +86,7 @@ func newResetCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		logs, err := a.logsAt(s.topic, to)
+		logs, err := a.logsToMoveIn(s.topic, to)
 		if err != nil {
 			return err
 		}
