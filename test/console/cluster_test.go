@@ -40,6 +40,9 @@ func TestCluster(t *testing.T) {
 		p.see("Not available on this node")
 	})
 	t.Run("a bookie that is down shows", func(t *testing.T) {
+		ns := newSpace(t, &nodes[0].Server, "everywhere")
+		ns.server.MustDo(t, http.MethodPost, "/admin/v2/namespaces/"+ns.name+"/persistence", `{"bookkeeperEnsemble": 4, "bookkeeperWriteQuorum": 3, "bookkeeperAckQuorum": 2}`)
+		ns.fill("log", 1)
 		storage.Stop(t)
 		p := open(t, nodes[0].HTTPURL, "")
 		p.see("Degraded")
@@ -47,6 +50,9 @@ func TestCluster(t *testing.T) {
 		p.click("All about bookies")
 		p.see("down", "of 4 bookies")
 		p.shot("bookies")
+		p.visit(ns.page("log", "/ledgers"))
+		p.see("n4 (down)")
+		p.shot("ledgers-down")
 	})
 }
 

@@ -91,12 +91,18 @@ func TestSigningInWithAToken(t *testing.T) {
 		t.Errorf("the token outlasts the tab, in %s", lasting)
 	}
 
-	// As when a token expires.
+	// As when a token expires. Doctor's report is kept from page to page, and must not outlast it.
+	p.visit("#/doctor")
+	p.click("Run doctor")
+	p.see("Topics checked")
 	p.eval(`sessionStorage.setItem("geminga.authorization", "Bearer spoilt")`, nil)
 	p.visit("#/brokers")
 	p.see("You were signed out")
+	p.eval("history.back()", nil)
+	p.gone("You were signed out")
+	p.until("the form again", `document.querySelector(".sign-in")`)
 	p.signIn(s.Token)
-	p.see("Loaded topics")
+	p.see("Doctor has not run yet")
 
 	p.click("Sign out")
 	p.until("the form, with nothing stored", `document.querySelector(".sign-in") && sessionStorage.length === 0`)
@@ -230,11 +236,22 @@ func TestAnUnreachableServerIsShownAndSoIsItsReturn(t *testing.T) {
 	relay.Retarget("")
 	relay.Cut()
 	p.see("This is as of", "does not answer", "Publish latency")
+	p.seeFigure("Health", "Unknown")
 	p.shot("stale")
 	p.visit("#/brokers")
 	p.see("Cannot reach the server")
 	relay.Retarget(address)
 	p.see("Loaded topics")
+
+	// A page that loads only once does not come back by itself.
+	relay.Retarget("")
+	relay.Cut()
+	p.visit("#/audit?actor=nobody")
+	p.see("Cannot reach the server")
+	p.shot("unreachable")
+	relay.Retarget(address)
+	p.click("Try again")
+	p.see("No event matches")
 }
 
 func TestEveryPageFitsANarrowWindowAndLabelsItsControls(t *testing.T) {

@@ -4,14 +4,24 @@ package console_test
 
 import (
 	"bytes"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
 	"fmt"
 	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/apache/pulsar-client-go/pulsar/crypto"
 	"github.com/chromedp/chromedp/kb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
 // seeValues waits for a page of n messages, from one value to another.
@@ -51,6 +61,13 @@ func TestMessagesAreBrowsedFromAnyPosition(t *testing.T) {
 	p.press(kb.Enter)
 	p.seeValues("m40", "m44", 5)
 	p.seeFigure("Offset", "40")
+	p.fill("Message id", ids[41]+":-1:0")
+	p.press(kb.Enter)
+	p.seeValues("m41", "m44", 4)
+	p.gone("There is no message")
+	p.fill("Message id", ids[41]+":7")
+	p.press(kb.Enter)
+	p.see("There is no message " + ids[41] + ":7 in log")
 
 	p.fill("Read at", "A time")
 	p.fill("Local time", time.Now().Add(time.Minute).Format("2006-01-02T15:04:05"))
@@ -144,6 +161,58 @@ func TestAnAvroTopicIsReadAndWrittenByItsSchema(t *testing.T) {
 	p.see(`"remark"`)
 	p.fill("Version", "0")
 	p.see(`"note"`)
+}
+
+func TestUnusualMessagesAreDecodedOrSayWhyNot(t *testing.T) {
+	ns := newSpace(t, standalone.Get(t), "unusual")
+	key, err := rsa.GenerateKey(rand.Reader, 1024)
+	if err != nil {
+		t.Fatal(err)
+	}
+	keyFile := filepath.Join(t.TempDir(), "key.pem")
+	public, err := x509.MarshalPKIXPublicKey(&key.PublicKey)
+	p := open(t, ns.server.HTTPURL, "#/doctor")
+	p.must(errors.Join(err, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: public}), 0o600)))
+	p.see("Doctor")
+
+	for _, c := range []struct {
+		topic, schema string
+		options       pulsar.ProducerOptions
+		message       pulsar.ProducerMessage
+		want          string
+	}{
+		{
+			topic:   "encrypted",
+			options: pulsar.ProducerOptions{Encryption: &pulsar.ProducerEncryptionInfo{KeyReader: crypto.NewFileKeyReader(keyFile, ""), Keys: []string{"key"}}},
+			message: pulsar.ProducerMessage{Payload: []byte("secret")}, want: "as it was stored: it is encrypted.",
+		},
+		{
+			topic: "chunked", options: pulsar.ProducerOptions{EnableChunking: true, ChunkMaxMessageSize: 100},
+			message: pulsar.ProducerMessage{Payload: bytes.Repeat([]byte("chunk "), 40)}, want: "as it was stored: it is chunk 1 of 3.",
+		},
+		{
+			topic: "protobuf", options: pulsar.ProducerOptions{Schema: pulsar.NewProtoNativeSchemaWithMessage(&wrapperspb.StringValue{}, nil)},
+			message: pulsar.ProducerMessage{Value: wrapperspb.String("north")}, want: `"value": "north"`,
+		},
+		{
+			topic:   "pair",
+			schema:  `{"type": "KEY_VALUE", "schema": "{\"key\": \"\", \"value\": \"\"}", "properties": {"key.schema.type": "STRING", "value.schema.type": "INT8"}}`,
+			message: pulsar.ProducerMessage{Payload: []byte("\x00\x00\x00\x01k\x00\x00\x00\x01\x07")}, want: "\"key\": \"k\",\n  \"value\": 7",
+		},
+		{
+			topic: "misfit", schema: `{"type": "INT64", "schema": ""}`,
+			message: pulsar.ProducerMessage{Payload: []byte("odd")}, want: "not decoded: the payload does not fit its INT64 schema",
+		},
+	} {
+		ns.send(ns.producer(c.topic, c.options), c.message)
+		if c.schema != "" {
+			ns.server.MustDo(t, http.MethodPost, "/admin/v2/schemas/"+ns.name+"/"+c.topic+"/schema", c.schema)
+		}
+		p.visit(ns.page(c.topic, "/messages"))
+		p.openMessage(0)
+		p.see(c.want)
+		p.shot("messages-" + c.topic)
+	}
 }
 
 func TestAConsumerReceivesWhatIsSent(t *testing.T) {

@@ -112,6 +112,17 @@ func TestAResetCoversAllPartitionsOrOneMessageOfABatch(t *testing.T) {
 	p.confirm("Reset")
 	p.seeFigure("Backlog", "1")
 
+	// Clients print the partition in the third place.
+	p.click("Reset")
+	p.fill("Go on from", "A message")
+	p.fill("Partition", "1")
+	p.fill("Message id", batch+":1")
+	p.click("Reset")
+	p.see("1 could be the partition or an index")
+	p.fill("Message id", batch+":1:0")
+	p.confirm("Reset")
+	p.seeFigure("Backlog", "3")
+
 	p.resetTo("The start")
 	p.seeFigure("Backlog", "5")
 

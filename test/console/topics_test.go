@@ -107,6 +107,25 @@ func TestATopicIsDeletedOnlyOnceConfirmed(t *testing.T) {
 	p.see("Not found")
 }
 
+func TestALateAnswerDoesNotTakeTheUserFromAnotherPage(t *testing.T) {
+	ns := newSpace(t, standalone.Get(t), "late")
+	ns.put("orders", "", "")
+	p := ns.open("orders", "")
+	p.click("Delete topic")
+	p.eval(`{
+		const real = fetch, held = new Promise((resolve) => (window.release = resolve));
+		window.fetch = (url, options) => (options.method === "DELETE" ? held.then(() => real(url, options)) : real(url, options));
+	}`, nil)
+	p.click("Delete")
+	p.visit("#/doctor")
+	p.eval("release()", nil)
+	p.see("Deleted orders")
+	var address string
+	if p.eval("location.hash", &address); address != "#/doctor" {
+		t.Errorf("the tab went to %s", address)
+	}
+}
+
 func TestLedgersShowWhichAreOffloaded(t *testing.T) {
 	s := harness.Start(t, harness.Set("managedLedgerOffloadDriver", "filesystem"), harness.Set("fileSystemURI", "file://"+t.TempDir()))
 	ns := newSpace(t, s, "cold")

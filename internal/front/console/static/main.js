@@ -59,7 +59,10 @@ credentialEvents.addEventListener("rejected", (event) => {
   if (content.querySelector(".sign-in")) return;
   showSignIn(storedAuthorization() ? /** @type {CustomEvent<string>} */ (event).detail : undefined);
 });
+// What a page or the browser has kept may be from before a sign-out.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
 addEventListener("hashchange", () => {
+  if (content.querySelector(".sign-in")) return location.reload();
   showPage();
   content.querySelector("h1")?.focus({ preventScroll: true });
 });

@@ -4,7 +4,8 @@ import { get, ops } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { plural, time } from "../lib/format.js";
 import { live } from "../lib/live.js";
-import { badge, button, empty, facts, field, header, select, table } from "../lib/widgets.js";
+import { pager } from "../lib/pages.js";
+import { badge, empty, facts, field, header, select, table } from "../lib/widgets.js";
 
 /**
  * @typedef {object} AuditEvent
@@ -71,10 +72,10 @@ export function auditPage(page) {
     const shown = starts;
     return [
       table("Audit trail", columns, events ?? [], { key: (e) => e.id, empty: empty("No event matches", "Changes and deletions show here as they happen.") }),
-      (next || shown.length > 0) && h("div", { class: "row pager", key: "pager" },
-        h("span", { class: "muted" }, `Page ${shown.length + 1}`),
-        button("Newer", () => turnTo(shown.slice(0, -1)), { disabled: shown.length === 0 }),
-        button("Older", () => turnTo([...shown, next ?? ""]), { disabled: !next })),
+      (next || shown.length > 0) && pager("Pages of events", `Page ${shown.length + 1}`, [
+        ["Newer", shown.length > 0 && (() => turnTo(shown.slice(0, -1)))],
+        ["Older", !!next && (() => turnTo([...shown, next]))],
+      ]),
     ];
   }
 

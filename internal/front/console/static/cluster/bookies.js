@@ -26,18 +26,31 @@ import { bookieColumns } from "./nodes.js";
 
 /** @param {import("../lib/router.js").Page} page */
 export function bookiesPage(page) {
-  /** @type {(signal: AbortSignal) => Promise<[Bookie[], Repair]>} */
-  const load = (signal) => Promise.all([get(`${ops}/bookies`, { signal }), get(`${ops}/repair`, { signal })]);
   return [
     header("Bookies", { note: "A bookie stores the entries of ledgers. When one is lost, repair copies its share to the others." }),
     live(page, load, ([bookies, repair]) => [totals(bookies), bookieTable(bookies, repair), repairCard(repair), repair.lostLedgerCount > 0 && lostCard(repair)]),
   ];
 }
 
+/**
+ * The list calls a bookie writable until its lease runs out. One that does not answer is silent, as in the status.
+ * @param {AbortSignal} signal
+ * @returns {Promise<[Bookie[], Repair]>}
+ */
+async function load(signal) {
+  /** @type {[Bookie[], Repair]} */
+  const [bookies, repair] = await Promise.all([get(`${ops}/bookies`, { signal }), get(`${ops}/repair`, { signal })]);
+  const isSilent = (/** @type {Bookie} */ b) => b.live && !isRetired(b) && repair.unreachableBookies?.includes(b.name);
+  return [bookies.map((b) => (isSilent(b) ? { ...b, state: "silent" } : b)), repair];
+}
+
+/** @param {Bookie} bookie */
+const isRetired = ({ state }) => state === "decommissioned" || state === "superseded";
+
 /** @param {Bookie[]} bookies */
 function totals(bookies) {
   const sum = (/** @type {"storedBytes" | "freeBytes" | "totalBytes"} */ size) => bytes(bookies.reduce((total, b) => total + b[size], 0));
-  const present = bookies.filter((b) => b.state !== "decommissioned" && b.state !== "superseded");
+  const present = bookies.filter((b) => !isRetired(b));
   return stats([
     ["Writable", count(present.filter((b) => b.state === "writable").length), `of ${plural(present.length, "bookie")}`],
     ["Stored", sum("storedBytes"), "every copy counts"],
@@ -69,6 +82,7 @@ function repairCard(repair) {
   if (repair.lostLedgerCount > 0) verdict = badge("entries are lost", "bad");
   else if (!current) verdict = badge("the auditor has yet to look", "info");
   else if (underReplicatedLedgers > 0) verdict = badge("copies are missing", "warn");
+  else if (unreachableBookies?.length) verdict = badge("some copies are out of reach", "warn");
   return card("Repair", [
     waitingForBookies > 0 && notice("warn",
       `Add a bookie${waitingForGroups ? ` to ${waitingForGroups.join(", ")}` : ""}: there is nowhere to copy ${plural(waitingForBookies, "ledger")}.`),

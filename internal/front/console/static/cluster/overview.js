@@ -52,7 +52,9 @@ export function overviewPage(page) {
   if (caller()?.superuser === false) {
     return [header("Overview", { note: "Only a superuser sees the cluster's health. These are the namespaces that you may use." }), ownNamespaces(page)];
   }
-  return [header("Overview"), live(page, loadStatus, (status) => (status ? dashboard(status) : noBroker()), { every: sampleEvery })];
+  /** @param {Cluster & Sample | undefined} status */
+  const view = (status, old = false) => (status ? dashboard(status, old) : noBroker());
+  return [header("Overview"), live(page, loadStatus, view, { every: sampleEvery, oldView: (status) => view(status, true) })];
 }
 
 /**
@@ -78,13 +80,16 @@ function noBroker() {
     ". For the rest, open the console at the HTTP port of any broker.");
 }
 
-/** @param {Cluster & Sample} status */
-function dashboard(status) {
+/**
+ * @param {Cluster & Sample} status
+ * @param {boolean} old the server has stopped answering
+ */
+function dashboard(status, old) {
   const [grade, tone] = grades[status.health];
   const all = (/** @type {string} */ section) => ({ actions: h("a", { href: href([section]) }, `All about ${section}`) });
   return [
     status.problems.length > 0 && notice(tone, h("strong", null, grade), h("ul", null, status.problems.map((p) => h("li", null, prose(p.detail))))),
-    figures(status),
+    figures(status, old),
     h("div", { class: "columns", key: "charts" },
       chart("Messages", samples, [{ name: "In", value: (s) => s.traffic.rateIn }, { name: "Out", value: (s) => s.traffic.rateOut }], rate),
       chart("Publish latency", samples,
@@ -96,11 +101,15 @@ function dashboard(status) {
   ];
 }
 
-/** @param {Cluster & Sample} status */
-function figures({ health, metadata, counts, traffic, disk }) {
+/**
+ * @param {Cluster & Sample} status
+ * @param {boolean} old
+ */
+function figures({ health, metadata, counts, traffic, disk }, old) {
   const [grade, tone] = grades[health];
   return stats([
-    ["Health", h("span", { class: `grade ${tone}` }, grade), metadata.reachable ? "etcd answers" : "etcd does not answer"],
+    old ? ["Health", "Unknown", "this broker does not answer"]
+      : ["Health", h("span", { class: `grade ${tone}` }, grade), metadata.reachable ? "etcd answers" : "etcd does not answer"],
     ["Bytes in", `${bytes(traffic.bytesRateIn)}/s`, plural(traffic.producers, "producer")],
     ["Bytes out", `${bytes(traffic.bytesRateOut)}/s`, plural(traffic.consumers, "consumer")],
     ["Topics", count(counts.topics), `${plural(counts.partitions, "partition")}, ${plural(counts.namespaces, "namespace")}`],

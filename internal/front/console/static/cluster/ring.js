@@ -5,11 +5,11 @@ import { h } from "../lib/dom.js";
 import { bytes, count, plural, rate } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { namespacePicker } from "../lib/namespaces.js";
-import { href, navigate } from "../lib/router.js";
+import { Pages } from "../lib/pages.js";
+import { href } from "../lib/router.js";
 import { caller } from "../lib/session.js";
 import { button, card, field, header, select, table } from "../lib/widgets.js";
 import { move, split } from "./bundleacts.js";
-import { Pager } from "./pager.js";
 import { planCard } from "./plan.js";
 import { drawRing } from "./ringdrawing.js";
 
@@ -35,7 +35,8 @@ const noOwner = "no owner yet";
  * @param {string} namespace
  */
 export function ringPage(page, tenant, namespace) {
-  const pager = new Pager(rowsAtOnce, () => region.redraw());
+  /** @type {Pages} */
+  const pages = new Pages("Pages of bundles", rowsAtOnce, () => region.redraw());
   let revealed = "";
 
   /** @type {(signal: AbortSignal) => Promise<[Bundle[], Broker[]]>} */
@@ -51,20 +52,21 @@ export function ringPage(page, tenant, namespace) {
   function view([bundles, brokers]) {
     const measure = measures.find(({ key }) => key === page.query.get("by")) ?? measures[0];
     const selected = bundles.find(({ range }) => range === page.query.get("bundle"));
-    if (selected && selected.range !== revealed) pager.reveal(bundles.indexOf(selected));
+    if (selected && selected.range !== revealed) pages.reveal(bundles.indexOf(selected));
     revealed = selected?.range ?? "";
-    const { rows, controls } = pager.cut(bundles);
     const toggle = (/** @type {string} */ range) => choose({ bundle: range === selected?.range ? "" : range });
     return h("div", { class: "ring-layout" },
       card(`${tenant}/${namespace}`, [ring(bundles, brokers, measure, selected, toggle), owners(bundles, brokers, measure)]),
-      card("Bundles", table("Bundles", columns(brokers), rows, { key: (b) => b.range, current: (b) => b === selected }), { actions: controls }));
+      card("Bundles", pages.of(bundles, (rows) => table("Bundles", columns(brokers, measure), rows, { key: (b) => b.range, current: (b) => b === selected }))));
   }
 
   /**
    * @param {Broker[]} brokers
+   * @param {Measure} measure the table says in figures what the bars show
    * @returns {import("./nodes.js").Column<Bundle>[]}
    */
-  function columns(brokers) {
+  function columns(brokers, measure) {
+    const load = measure.key === "topics" ? measures[0] : measure;
     /** @param {Bundle} bundle */
     function actions({ range, owner }) {
       const takers = brokers.filter((b) => b.state === "active" && b.name !== owner).map((b) => b.name);
@@ -78,7 +80,7 @@ export function ringPage(page, tenant, namespace) {
       { title: "Range", cell: (b) => h("span", { class: "mono" }, b.range) },
       { title: "Owner", cell: (b) => ownerLabel(b.owner, brokers) },
       { title: "Topics", numeric: true, cell: (b) => count(b.topics) },
-      { title: "Messages", numeric: true, cell: (b) => rate(b.load.messageRate) },
+      { title: load.title, numeric: true, cell: (b) => total([b], load) },
       { title: "Actions", actions: true, cell: actions },
     ];
   }
@@ -89,7 +91,7 @@ export function ringPage(page, tenant, namespace) {
     header("Hash ring", {
       note: "A topic's name hashes to a bundle, and each bundle has one broker.",
       actions: h("div", { class: "toolbar" },
-        namespacePicker(page, `${tenant}/${namespace}`, (...chosen) => navigate(href(["ring", ...chosen]))),
+        namespacePicker(page, `${tenant}/${namespace}`, (...chosen) => page.go(href(["ring", ...chosen]))),
         field("Bars show", select("by", measures.map(({ key, title }) => [key, title]), page.query.get("by") ?? undefined, (by) => choose({ by })))),
     }),
     region,

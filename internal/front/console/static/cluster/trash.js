@@ -5,8 +5,8 @@ import { ask } from "../lib/dialog.js";
 import { h, patch } from "../lib/dom.js";
 import { ago, bytes, duration, plural, time } from "../lib/format.js";
 import { live } from "../lib/live.js";
+import { Pages } from "../lib/pages.js";
 import { badge, button, card, empty, field, header, notice, prose, table } from "../lib/widgets.js";
-import { Pager } from "./pager.js";
 
 /**
  * @typedef {object} Item
@@ -47,12 +47,12 @@ const reasonOf = (error) => error.message.replace(/ with --as\b/, " under “Res
 
 /** @param {import("../lib/router.js").Page} page */
 export function trashPage(page) {
-  const pager = new Pager(rowsAtOnce, () => region.redraw());
+  /** @type {Pages} */
+  const pages = new Pages("Pages of the trash", rowsAtOnce, () => region.redraw());
   const outcome = h("div", { role: "status" });
   const search = h("input", { type: "search", value: page.query.get("search"), oninput() {
     page.setQuery({ search: search.value });
-    pager.reveal(0);
-    region.redraw();
+    pages.turnTo(0);
   } });
 
   /** @param {Restored} restored */
@@ -83,10 +83,9 @@ export function trashPage(page) {
     }
     const found = items.filter((item) => titleOf(item).toLowerCase().includes(search.value.trim().toLowerCase())).reverse();
     if (found.length === 0) return empty("Nothing in the trash has such a name");
-    const { rows, controls } = pager.cut(found);
-    return card("Deleted items", table("Trash", columns, rows, { key: (item) => item.id }), {
+    return card("Deleted items", pages.of(found, (rows) => table("Trash", columns, rows, { key: (item) => item.id })), {
       note: `${plural(found.length, "item")}, ${sizeOf(found)}`,
-      actions: [controls, button(found.length < items.length ? "Purge these" : "Purge all", () => purge(found).then(region.refresh), { kind: "danger" })],
+      actions: button(found.length < items.length ? "Purge these" : "Purge all", () => purge(found).then(region.refresh), { kind: "danger" }),
     });
   }
 

@@ -70,7 +70,8 @@ export async function request(method, route, { query, body, raw, headers, signal
   try {
     response = await fetch(`${route}?${search}`, { method, headers: sent, body: content, signal, cache: "no-store", redirect: "error" });
   } catch (error) {
-    throw signal?.aborted ? error : new ApiError(0, `${location.host} does not answer.`);
+    if (signal?.aborted) throw error;
+    throw new ApiError(0, `${location.host} does not answer.${method === "GET" ? "" : " It may have acted all the same, so look before you try again."}`);
   }
   if (response.ok) return response;
   const error = new ApiError(response.status, await reasonOf(response), response.headers.has("WWW-Authenticate"));

@@ -3,7 +3,7 @@
 import { ApiError } from "./api.js";
 import { h, patch } from "./dom.js";
 import { time } from "./format.js";
-import { failure, messageOf, notice } from "./widgets.js";
+import { button, failure, messageOf, notice } from "./widgets.js";
 
 /** After this many milliseconds without an answer, what is shown is marked as old. */
 const patience = 10_000;
@@ -17,10 +17,12 @@ const patience = 10_000;
  * @param {import("./router.js").Page} page
  * @param {(signal: AbortSignal) => Promise<T>} load
  * @param {(data: T) => import("./dom.js").Child} view
- * @param {{every?: number}} [options] milliseconds between loads; 0 loads once
+ * @param {object} [options]
+ * @param {number} [options.every] milliseconds between loads; 0 loads once
+ * @param {(data: T) => import("./dom.js").Child} [options.oldView] stands in for view while the server does not answer
  * @returns {Region}
  */
-export function live(page, load, view, { every = 5000 } = {}) {
+export function live(page, load, view, { every = 5000, oldView } = {}) {
   const warning = h("div", { class: "live-warning", role: "status" });
   const content = h("div", { class: "stack" }, h("p", { class: "loading" }, "Loading…"));
   const region = h("div", { class: "live", "aria-busy": "true" }, warning, content);
@@ -28,11 +30,13 @@ export function live(page, load, view, { every = 5000 } = {}) {
   let timer = 0;
   let shownAt = 0;
   let due = false;
+  /** @type {(how: typeof view) => void} */
   let draw = () => {};
 
   /** @param {string} why */
   function markOld(why) {
-    if (shownAt) patch(warning, notice("warn", `This is as of ${time(shownAt)}. `, why));
+    patch(warning, notice("warn", shownAt > 0 && `This is as of ${time(shownAt)}. `, why));
+    if (shownAt && oldView) draw(oldView);
   }
 
   async function refresh() {
@@ -46,8 +50,8 @@ export function live(page, load, view, { every = 5000 } = {}) {
     try {
       const data = await load(signal);
       if (signal.aborted) return;
-      draw = () => patch(content, view(data));
-      draw();
+      draw = (how) => patch(content, how(data));
+      draw(view);
       patch(warning);
       shownAt = Date.now();
     } catch (error) {
@@ -58,7 +62,7 @@ export function live(page, load, view, { every = 5000 } = {}) {
       } else {
         shownAt = 0;
         patch(warning);
-        patch(content, failure(error));
+        patch(content, failure(error, passing && every === 0 && button("Try again", refresh)));
       }
       if (!(error instanceof ApiError)) reportError(error);
       else if (error.refused || error.status === 501) again = false;
@@ -80,5 +84,5 @@ export function live(page, load, view, { every = 5000 } = {}) {
     clearTimeout(timer);
   });
   queueMicrotask(refresh); // By then the caller holds the region, which load and view may use.
-  return Object.assign(region, { refresh, redraw: () => void (shownAt && draw()) });
+  return Object.assign(region, { refresh, redraw: () => void (shownAt && draw(view)) });
 }

@@ -6,6 +6,7 @@
  * @property {URLSearchParams} query
  * @property {AbortSignal} signal aborted when the page is left
  * @property {(changes: Record<string, string>) => void} setQuery rewrites the address and keeps the page; "" removes a name
+ * @property {(to: string) => void} go opens what href returned, unless the user has left this page already
  */
 
 /**
@@ -22,11 +23,6 @@
 export function href(segments, query = {}) {
   const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value !== ""));
   return "#/" + segments.map(encodeURIComponent).join("/") + (search.size > 0 ? `?${search}` : "");
-}
-
-/** @param {string} to what href returned */
-export function navigate(to) {
-  location.hash = to;
 }
 
 /**
@@ -54,12 +50,16 @@ export function resolve(routes, signal) {
     }
     history.replaceState(null, "", href(segments, Object.fromEntries(query)));
   };
+  /** @type {Page["go"]} */
+  const go = (to) => {
+    if (!signal.aborted) location.hash = to;
+  };
   for (const route of routes) {
     const pattern = route.path.slice(1).split("/");
     if (pattern.length !== segments.length) continue;
     if (!pattern.every((part, i) => (part.startsWith(":") ? segments[i] !== "" : part === segments[i]))) continue;
     const params = Object.fromEntries(pattern.flatMap((part, i) => (part.startsWith(":") ? [[part.slice(1), segments[i]]] : [])));
-    return { route, page: { params, query, signal, setQuery } };
+    return { route, page: { params, query, signal, setQuery, go } };
   }
   return undefined;
 }

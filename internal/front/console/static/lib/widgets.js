@@ -138,11 +138,14 @@ const failureTitles = {
   503: "Not available just now",
 };
 
-/** @param {unknown} error */
-export function failure(error) {
+/**
+ * @param {unknown} error
+ * @param {Child} [remedy]
+ */
+export function failure(error, remedy) {
   const title = (error instanceof ApiError && failureTitles[error.status]) || "That failed";
   return h("div", { class: "empty failure", role: "alert", key: "failure" },
-    h("strong", null, title), h("p", { class: "name" }, prose(messageOf(error))));
+    h("strong", null, title), h("p", { class: "name" }, prose(messageOf(error))), remedy);
 }
 
 /**

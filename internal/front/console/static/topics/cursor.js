@@ -7,6 +7,7 @@ import { plural } from "../lib/format.js";
 import { field } from "../lib/widgets.js";
 import { checkbox, chosenLog, chosenPosition, partitionField, positionFields } from "./inputs.js";
 import { readMessage } from "./message.js";
+import { parseID } from "./messageid.js";
 
 /** @typedef {import("./describe.js").Topic} Topic */
 
@@ -44,9 +45,11 @@ export function reset(topic, subscription) {
  * or another partition's, could drop a whole backlog.
  * @param {import("./name.js").TopicName} log
  * @param {string} subscription
- * @param {string} id
+ * @param {string} pasted
  */
-async function resetToMessage(log, subscription, id) {
+async function resetToMessage(log, subscription, pasted) {
+  const { id, doubt } = parseID(pasted, log);
+  if (doubt) throw new Error(doubt);
   const message = await readMessage(log, id, { decode: false });
   const [ledger, entry, index = "-1"] = message.id.split(":");
   // As text, since a number would round a ledger's id.

@@ -4,11 +4,11 @@ import { get, ops, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, plural } from "../lib/format.js";
 import { live } from "../lib/live.js";
+import { Pages } from "../lib/pages.js";
 import { href } from "../lib/router.js";
 import { badge, card, header, meter, notice, prose, stats, table } from "../lib/widgets.js";
 import { dash, named, since } from "./cells.js";
 import { lagOf, stuckTitle, topicLink } from "./groups.js";
-import { Pages } from "./paging.js";
 
 /** @typedef {import("./types.js").GroupDescription} GroupDescription */
 

@@ -4,11 +4,11 @@ import { get, ops, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, plural } from "../lib/format.js";
 import { lastNamespace, namespacePicker } from "../lib/namespaces.js";
-import { href, navigate } from "../lib/router.js";
+import { href } from "../lib/router.js";
 import { badge, empty, header, table } from "../lib/widgets.js";
 import { dash, link } from "./cells.js";
 import { TopicName } from "./name.js";
-import { searchable } from "./paging.js";
+import { searchable } from "./search.js";
 
 /** @typedef {import("./types.js").Group} Group */
 
@@ -81,7 +81,7 @@ export function groupsPage(page) {
       empty(search ? "No group matches" : "No groups", "A group is listed while it has members or offsets, if you may consume under its name.")));
   return [
     header("Kafka groups"),
-    h("div", { class: "toolbar" }, box, namespacePicker(page, `${tenant}/${namespace}`, (...chosen) => navigate(href(["groups", ...chosen])))),
+    h("div", { class: "toolbar" }, box, namespacePicker(page, `${tenant}/${namespace}`, (...chosen) => page.go(href(["groups", ...chosen])))),
     results,
   ];
 }

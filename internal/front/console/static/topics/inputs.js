@@ -3,13 +3,11 @@
 import { h } from "../lib/dom.js";
 import { time } from "../lib/format.js";
 import { field, select } from "../lib/widgets.js";
+import { idPattern } from "./messageid.js";
 
 /** @typedef {import("./describe.js").Topic} Topic */
 
 /** @typedef {{at: "earliest" | "latest"} | {at: "time", millis: number} | {at: "id", id: string}} Position */
-
-/** Pulsar's clients print -1 after an id, for "no partition". */
-const idPattern = String.raw`\s*\d{1,19}:\d{1,19}(:\d{1,9}|:-1)?\s*`;
 
 /**
  * @param {string} name
@@ -61,7 +59,7 @@ export function positionFields(label, initial, withID) {
       field("Local time", h("input", { type: "datetime-local", name: "time", step: 1, required: true, value: time(millis).replace(" ", "T") }))),
     id: h("fieldset", { class: "unboxed" }, withID, field("Message id", h("input", {
       name: "id", class: "mono", required: true, pattern: idPattern, autocomplete: "off", value: initial.at === "id" ? initial.id : "",
-      placeholder: "ledger:entry[:index]", title: "LEDGER:ENTRY, or within a batch LEDGER:ENTRY:INDEX",
+      placeholder: "ledger:entry[:index]", title: "LEDGER:ENTRY, LEDGER:ENTRY:INDEX, or as clients print it, LEDGER:ENTRY:PARTITION:INDEX",
     }))),
   };
 
@@ -86,7 +84,7 @@ export function positionFields(label, initial, withID) {
 export function chosenPosition(form) {
   const at = form.get("at");
   if (at === "time") return { at, millis: new Date(String(form.get("time"))).getTime() };
-  if (at === "id") return { at, id: String(form.get("id")).trim().replace(/:-1$/, "") };
+  if (at === "id") return { at, id: String(form.get("id")) };
   return { at: at === "earliest" ? at : "latest" };
 }
 

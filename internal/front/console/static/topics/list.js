@@ -4,11 +4,11 @@ import { get, ops } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, time } from "../lib/format.js";
 import { namespacePicker } from "../lib/namespaces.js";
-import { href, navigate } from "../lib/router.js";
+import { href } from "../lib/router.js";
 import { badge, empty, header, table } from "../lib/widgets.js";
 import { dash, link } from "./cells.js";
 import { TopicName } from "./name.js";
-import { searchable } from "./paging.js";
+import { searchable } from "./search.js";
 
 /** @typedef {import("./types.js").TopicSummary} TopicSummary */
 
@@ -35,7 +35,7 @@ export function listPage(page) {
   return [
     current ? header(`Topics of ${current}`, { crumbs: [["All topics", href(["topics"])]] }) : header("Topics"),
     h("div", { class: "toolbar" }, box,
-      namespacePicker(page, current, (...chosen) => navigate(href(["topics", ...chosen], { search: page.query.get("search") ?? "" })))),
+      namespacePicker(page, current, (...chosen) => page.go(href(["topics", ...chosen], { search: page.query.get("search") ?? "" })))),
     results,
   ];
 }

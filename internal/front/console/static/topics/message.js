@@ -5,6 +5,7 @@ import { h, patch } from "../lib/dom.js";
 import { bytes, count, time } from "../lib/format.js";
 import { badge, button, facts, notice, prose } from "../lib/widgets.js";
 import { dash, named } from "./cells.js";
+import { sameID } from "./messageid.js";
 import { hexOf, payloadBlock, preview } from "./payload.js";
 
 /** @typedef {import("../lib/dom.js").Child} Child */
@@ -16,15 +17,6 @@ import { hexOf, payloadBlock, preview } from "./payload.js";
 
 /** The most of a payload that the server gives. */
 const maxPayloadBytes = 1 << 20;
-
-/**
- * An entry's id names the first message of its batch, and a lone message has index 0.
- * @param {string} id
- * @param {string} other
- */
-function sameID(id, other) {
-  return id === other || id === `${other}:0` || other === `${id}:0`;
-}
 
 /**
  * Throws unless the log has that very message.
@@ -39,8 +31,14 @@ export async function readMessage(log, id, reading) {
   return message;
 }
 
-/** @param {number} millis */
-const exactTime = (millis) => `${time(millis)}.${String(new Date(millis).getMilliseconds()).padStart(3, "0")}`;
+/**
+ * A producer may give any number for a time, and one that is no date is shown as it is.
+ * @param {number} millis
+ */
+function exactTime(millis) {
+  const fraction = new Date(millis).getMilliseconds();
+  return Number.isNaN(fraction) ? String(millis) : `${time(millis)}.${String(fraction).padStart(3, "0")}`;
+}
 
 /**
  * @param {TopicName} log
@@ -88,7 +86,7 @@ function contents(log, message, reading) {
   ].filter(Boolean);
   return [
     h("div", { class: "stack" },
-      message.opaque && notice("warn", "This is shown as it was stored. ", prose(message.opaque)),
+      message.opaque && notice("warn", "This is shown as it was stored: ", prose(message.opaque), "."),
       key && payloadSection("Key", key),
       value ? payloadSection("Value", value) : h("p", { class: "muted" }, "The value is null."),
       views.length > 0 && h("div", { class: "row" }, views)),
@@ -109,7 +107,7 @@ function payloadSection(title, payload) {
   return h("section", { key: title },
     h("h3", null, title, h("span", { class: "muted" }, bytes(payload.size)),
       payload.schema && badge(payload.schema, "info"), payload.truncated && badge("only its start is shown", "warn")),
-    payload.problem && notice("warn", "Its schema does not decode it. ", prose(payload.problem)),
+    payload.problem && notice("warn", "This is not decoded: ", prose(payload.problem), "."),
     payload.text && payloadBlock(title, payload));
 }
 

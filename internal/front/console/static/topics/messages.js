@@ -4,10 +4,11 @@ import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
 import { live } from "../lib/live.js";
-import { empty } from "../lib/widgets.js";
+import { pager } from "../lib/pages.js";
+import { empty, notice } from "../lib/widgets.js";
 import { chosenLog, chosenPartition, chosenPosition, partitionField, positionFields, toolbarForm } from "./inputs.js";
 import { messageList } from "./message.js";
-import { pager } from "./paging.js";
+import { parseID, sameID } from "./messageid.js";
 
 const pageSize = 20;
 
@@ -36,7 +37,9 @@ export function messagesTab(page, topic) {
     const [key = "from"] = ["page", "time"].filter((name) => query.has(name));
     /** @type {import("./types.js").Messages} */
     const found = await get(`${log.viewRoute}/messages`, { query: { [key]: query.get(key) ?? "", limit: pageSize }, signal });
-    return { log, ...found };
+    const start = startOf(query);
+    const wanted = key === "from" && start.at === "id" ? start.id : "";
+    return { log, wanted, ...found };
   }
 
   /** @param {Record<string, string>} place */
@@ -50,18 +53,19 @@ export function messagesTab(page, topic) {
     const start = chosenPosition(form);
     go({
       partition: topic.partitions > 0 ? String(chosenPartition(topic, form)) : "",
-      from: start.at === "id" ? start.id : start.at === "earliest" ? start.at : "",
+      from: start.at === "id" ? parseID(start.id, chosenLog(topic, form)).id : start.at === "earliest" ? start.at : "",
       time: start.at === "time" ? String(start.millis) : "",
       page: "",
     });
   }
 
-  const region = live(page, load, ({ log, messages, older, newer, atEnd }) => [
+  const region = live(page, load, ({ log, wanted, messages, older, newer, atEnd }) => [
     pager("Pages of messages", messages.length > 0 ? `${plural(messages.length, "message")}, oldest first` : "", [
       ["Older", !!older && (() => go({ page: older }))],
       ["Newer", !atEnd && (() => go({ page: newer }))],
     ]),
-    messages.length > 0 ? messageList(log, messages, query.get("from") ?? "")
+    wanted && !sameID(messages[0]?.id ?? "", wanted) && notice("warn", `There is no message ${wanted} in ${log.local}. This is what comes after that place.`),
+    messages.length > 0 ? messageList(log, messages, wanted)
       : older ? empty("No messages from here on")
         : empty(topic.partitions > 0 ? "No messages in this partition" : "No messages",
           "Unless the topic has retention, a message is deleted once no subscription needs it."),

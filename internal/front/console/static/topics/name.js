@@ -3,6 +3,8 @@
 import { ops, path } from "../lib/api.js";
 import { href } from "../lib/router.js";
 
+const partitionSuffix = /-partition-(\d+)$/;
+
 export class TopicName {
   /**
    * @param {string} domain persistent or non-persistent
@@ -42,9 +44,14 @@ export class TopicName {
     return new TopicName(this.domain, this.tenant, this.namespace, `${this.local}-partition-${index}`);
   }
 
+  /** -1 unless the name is a partition's. */
+  get partitionIndex() {
+    return Number(partitionSuffix.exec(this.local)?.[1] ?? -1);
+  }
+
   /** The partitioned topic that this is a partition of. */
   whole() {
-    return new TopicName(this.domain, this.tenant, this.namespace, this.local.replace(/-partition-\d+$/, ""));
+    return new TopicName(this.domain, this.tenant, this.namespace, this.local.replace(partitionSuffix, ""));
   }
 
   /**

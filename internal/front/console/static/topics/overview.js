@@ -3,13 +3,13 @@
 import { h } from "../lib/dom.js";
 import { ago, bytes, count, plural, rate, time } from "../lib/format.js";
 import { live } from "../lib/live.js";
+import { Pages } from "../lib/pages.js";
 import { href } from "../lib/router.js";
 import { badge, card, facts, notice, prose, stats, table } from "../lib/widgets.js";
 import { clientColumns, dash, link, named } from "./cells.js";
 import { describe, liveStats } from "./describe.js";
 import { chosenPartition, partitionField, toolbarForm } from "./inputs.js";
 import { TopicName } from "./name.js";
-import { Pages } from "./paging.js";
 import { schemaCard } from "./schema.js";
 
 /** @typedef {import("../lib/dom.js").Child} Child */
@@ -103,8 +103,7 @@ function partitionsCard(page, topic) {
     page.setQuery({ partition: pages.from > 0 ? String(pages.from) : "" });
     void region.refresh();
   });
-  const first = chosenPartition(topic, page.query);
-  pages.from = first - (first % pages.size);
+  pages.reveal(chosenPartition(topic, page.query));
   const region = live(page, (signal) => describe(topic.name, { from: pages.from, limit: pages.size, ledgers: 0 }, signal), (description) => [
     table("Partitions", partitionColumns, description.page, { key: (p) => p.name }),
     pages.controls(description.partitions),

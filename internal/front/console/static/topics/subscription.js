@@ -2,13 +2,12 @@
 
 import { h } from "../lib/dom.js";
 import { bytes, count, duration, rate } from "../lib/format.js";
-import { navigate } from "../lib/router.js";
+import { Pages } from "../lib/pages.js";
 import { badge, button, card, empty, header, notice, stats, table } from "../lib/widgets.js";
 import { clientColumns, dash, named, since } from "./cells.js";
 import { clearBacklog, deleteSubscription, reset, skip } from "./cursor.js";
 import { liveStats, withTopic } from "./describe.js";
 import { TopicName } from "./name.js";
-import { Pages } from "./paging.js";
 import { cause, progress, remedy } from "./stalls.js";
 import { backlogOf } from "./subscriptions.js";
 
@@ -33,7 +32,7 @@ export function subscriptionPage(page) {
       /** @param {typeof reset} act */
       const move = (act) => async () => (await act(topic, id)) && void region.refresh();
       if (name.persistent) actions.append(button("Reset", move(reset)), button("Skip", move(skip)), button("Clear backlog", move(clearBacklog)));
-      actions.append(button("Delete subscription", async () => (await deleteSubscription(topic, id)) && navigate(list), { kind: "danger" }));
+      actions.append(button("Delete subscription", async () => (await deleteSubscription(topic, id)) && page.go(list), { kind: "danger" }));
       return region;
     }),
   ];

@@ -3,12 +3,12 @@
 import { h } from "../lib/dom.js";
 import { count, plural, rate } from "../lib/format.js";
 import { live } from "../lib/live.js";
+import { Pages } from "../lib/pages.js";
 import { href } from "../lib/router.js";
 import { badge, card, table } from "../lib/widgets.js";
 import { dash, link } from "./cells.js";
 import { liveStats } from "./describe.js";
 import { groupsTable, loadGroups } from "./groups.js";
-import { Pages } from "./paging.js";
 import { cause, progressBadge } from "./stalls.js";
 
 /** @typedef {import("./types.js").Subscription} Subscription */

@@ -4,7 +4,7 @@ import { send } from "../lib/api.js";
 import { ask } from "../lib/dialog.js";
 import { h, patch } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
-import { href, navigate } from "../lib/router.js";
+import { href } from "../lib/router.js";
 import { button, header, tabs } from "../lib/widgets.js";
 import { link } from "./cells.js";
 import { withTopic } from "./describe.js";
@@ -38,14 +38,17 @@ export function topicPage(page) {
     withTopic(page, name, (topic) => {
       patch(actions, topic.isPartition
         ? h("span", { class: "muted" }, "A partition of ", link(name.whole().local, name.whole().href()))
-        : button("Delete topic", () => deleteTopic(topic), { kind: "danger" }));
+        : button("Delete topic", () => deleteTopic(page, topic), { kind: "danger" }));
       return current.render(page, topic);
     }),
   ];
 }
 
-/** @param {Topic} topic */
-async function deleteTopic({ name, partitions }) {
+/**
+ * @param {import("../lib/router.js").Page} page
+ * @param {Topic} topic
+ */
+async function deleteTopic(page, { name, partitions }) {
   const deleted = await ask({
     title: `Delete ${name.local}?`,
     body: [
@@ -60,5 +63,5 @@ async function deleteTopic({ name, partitions }) {
       return `Deleted ${name.local}`;
     },
   });
-  if (deleted) navigate(href(["topics", name.tenant, name.namespace]));
+  if (deleted) page.go(href(["topics", name.tenant, name.namespace]));
 }
