@@ -39,6 +39,10 @@ func pauseEtcd(f *fixture, etcd *harness.Node, relays []*harness.Relay) {
 		fl.f = outside
 	}
 	f.withoutShedding(func() { all.load() })
+	// On a busy machine the flows trickle unevenly, and the planner would rightly move them.
+	const shedding = "/admin/v2/brokers/configuration/loadBalancerEnabled"
+	f.admin("POST", shedding+"/false", "")
+	defer f.admin("DELETE", shedding, "")
 	f.awaitCalm("outage", lasting)
 	owners, reloads, sessions := f.owners(all), all.reloads(), f.sessions(steady)
 	// holdsFor never repeats a lookup, since one that fails is final for some clients.

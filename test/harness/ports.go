@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+
+	"geminga/internal/base/porttest"
 )
 
 // Nodes take their ports from below those that systems give to outgoing
@@ -49,8 +51,7 @@ func reservePorts() (portBlock, error) {
 
 func (b portBlock) isFree() bool {
 	for place := guardPort + 1; place < blockSize; place++ {
-		listener, err := net.Listen("tcp", b.address(place))
-		if err != nil || listener.Close() != nil {
+		if !porttest.IsFree(b.first + place) {
 			return false
 		}
 	}

@@ -1,6 +1,7 @@
 package meta_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -91,10 +92,17 @@ func TestContractOnAFollowerOfThreeMembers(t *testing.T) {
 	var members [3]*etcdstore.Embedded
 	var errs [3]error
 	var starting sync.WaitGroup
+	ctx, giveUp := context.WithCancel(t.Context())
+	defer giveUp()
 	for i, seat := range seats {
 		seat.Peers = strings.Join(peers, ",")
 		opts := etcdstore.EmbeddedOptions{Dir: t.TempDir(), Cluster: &seat, Store: contractOptions}
-		starting.Go(func() { members[i], errs[i] = etcdstore.StartEmbedded(t.Context(), opts) })
+		starting.Go(func() {
+			// The others would wait for ever for one that has failed.
+			if members[i], errs[i] = etcdstore.StartEmbedded(ctx, opts); errs[i] != nil {
+				giveUp()
+			}
+		})
 	}
 	starting.Wait()
 	check(t, errors.Join(errs[:]...))

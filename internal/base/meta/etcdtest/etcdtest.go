@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,6 +23,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+
+	"geminga/internal/base/porttest"
 )
 
 const (
@@ -203,8 +204,7 @@ func FreePort(t testing.TB) int {
 		if _, given := givenPorts.LoadOrStore(port, true); given {
 			continue
 		}
-		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {
-			check(t, listener.Close())
+		if porttest.IsFree(port) {
 			return port
 		}
 	}
