@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"geminga/internal/app/cli/termtext"
+	"geminga/internal/base/sleep"
 	"geminga/internal/cluster/records"
 	"geminga/internal/front/ops"
 )
@@ -86,10 +87,7 @@ func (v *recordViewer) watch(prefix string) error {
 			if !failing {
 				notef(v.cmd, "Still trying: %v", err)
 			}
-			select {
-			case <-time.After(watchRetryDelay):
-			case <-ctx.Done():
-			}
+			sleep.For(ctx, watchRetryDelay)
 		case err != nil:
 			return err
 		default:

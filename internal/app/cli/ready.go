@@ -14,6 +14,7 @@ import (
 
 	"geminga/internal/app/cli/termtext"
 	"geminga/internal/app/pulsarclient"
+	"geminga/internal/base/sleep"
 )
 
 const (
@@ -54,9 +55,7 @@ func awaitReadiness(ctx context.Context, client *adminClient, deadline time.Time
 		if _, passing := errors.AsType[passingError](err); !passing || !time.Now().Before(deadline) {
 			return err
 		}
-		select {
-		case <-time.After(readyInterval):
-		case <-ctx.Done():
+		if !sleep.For(ctx, readyInterval) {
 			return err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"geminga/internal/base/meta"
+	"geminga/internal/base/sleep"
 	"geminga/internal/cluster/directory"
 	"geminga/internal/storage/roster"
 )
@@ -69,9 +70,7 @@ func awaitStranding(ctx context.Context, store meta.Backend, bookies *roster.Ros
 		} else if time.Since(lastWell) >= strandedAfter {
 			return fmt.Errorf("%w: %w", errStranded, err)
 		}
-		select {
-		case <-time.After(probeInterval):
-		case <-ctx.Done():
+		if !sleep.For(ctx, probeInterval) {
 			return nil
 		}
 	}

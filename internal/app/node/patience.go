@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"geminga/internal/base/meta"
+	"geminga/internal/base/sleep"
 )
 
 const (
@@ -31,9 +32,7 @@ func patiently[T any](ctx context.Context, n *Node, step func() (T, error)) (T, 
 			n.log.Warn("waiting for the metadata store", "cause", err)
 			logged = time.Now()
 		}
-		select {
-		case <-time.After(retryPause):
-		case <-ctx.Done():
+		if !sleep.For(ctx, retryPause) {
 			return result, err
 		}
 	}

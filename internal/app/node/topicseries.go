@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 
 	"geminga/internal/base/config"
 	"geminga/internal/base/name"
@@ -71,7 +70,7 @@ func breakDown(s config.Monitoring, survey func(take func(*topic.Reading))) *bre
 func (b *breakdown) chooseNamespaces(room int) int {
 	each := len(summaryColumns) + len(groupColumns)
 	ranked := slices.SortedFunc(maps.Values(b.namespaces), func(x, y *namespaceRow) int {
-		return cmp.Or(urgency(&y.all)-urgency(&x.all), compareNamespaces(x.Namespace, y.Namespace))
+		return cmp.Or(urgency(&y.all)-urgency(&x.all), x.Compare(y.Namespace))
 	})
 	for _, ns := range ranked[min(len(ranked), room/each):] {
 		b.rest.Add(&ns.all)
@@ -87,7 +86,7 @@ func (b *breakdown) chooseTopics(readings []*topic.Reading, room int) {
 		if order := urgency(&y.Summary) - urgency(&x.Summary); order != 0 {
 			return order
 		}
-		return cmp.Or(compareNamespaces(x.Name.Namespace, y.Name.Namespace), strings.Compare(x.Name.Local, y.Name.Local), cmp.Compare(x.Name.Domain, y.Name.Domain))
+		return x.Name.Compare(y.Name)
 	})
 	for _, r := range readings {
 		ns, cost := b.namespaces[r.Name.Namespace], len(summaryColumns)+len(topicColumns)+len(r.Each)*len(subscriptionColumns)
@@ -114,16 +113,12 @@ func urgency(s *topic.Summary) (rank int) {
 	return rank
 }
 
-func compareNamespaces(x, y name.Namespace) int {
-	return cmp.Or(strings.Compare(x.Tenant, y.Tenant), strings.Compare(x.Name, y.Name))
-}
-
 func (b *breakdown) table(cluster string) *table {
 	t, broker := newTable(), labelSet(nil).with("cluster", cluster)
 	addRow(t, brokerColumns, broker, b)
 	addRow(t, summaryColumns, broker, &b.rest)
 	addRow(t, groupColumns, broker, &namespaceRow{all: b.rest, rest: b.rest})
-	for _, key := range slices.SortedFunc(maps.Keys(b.namespaces), compareNamespaces) {
+	for _, key := range slices.SortedFunc(maps.Keys(b.namespaces), name.Namespace.Compare) {
 		ns, labels := b.namespaces[key], broker.with("namespace", key.String())
 		addRow(t, summaryColumns, labels, &ns.rest)
 		addRow(t, groupColumns, labels, ns)

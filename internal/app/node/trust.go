@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"geminga/internal/base/config"
+	"geminga/internal/base/sleep"
 	"geminga/internal/base/trust"
 	"geminga/internal/cluster/peer"
 )
@@ -68,13 +69,8 @@ func (n *Node) loadTrust() (err error) {
 	n.stops.addSure(stop)
 	for _, refresh := range refreshers {
 		refreshing.Go(func() {
-			for {
-				select {
-				case <-time.After(cmp.Or(t.RefreshInterval, time.Second)):
-					refresh()
-				case <-ctx.Done():
-					return
-				}
+			for sleep.For(ctx, cmp.Or(t.RefreshInterval, time.Second)) {
+				refresh()
 			}
 		})
 	}

@@ -193,6 +193,6 @@ func (s *Server) consumable(r *request, report *group.Report) (topics []catalog.
 			topics = append(topics, found.Topic)
 		}
 	}
-	slices.SortFunc(topics, func(a, b catalog.Topic) int { return catalog.CompareTopics(a.Name, b.Name) })
+	slices.SortFunc(topics, func(a, b catalog.Topic) int { return a.Name.Compare(b.Name) })
 	return topics, nil
 }

@@ -15,6 +15,7 @@ import (
 
 	"geminga/internal/base/audit"
 	"geminga/internal/base/name"
+	"geminga/internal/base/sleep"
 	"geminga/internal/cluster/broker"
 	"geminga/internal/cluster/directory"
 	"geminga/internal/cluster/peer"
@@ -88,9 +89,7 @@ func whileMoving[T any](ctx context.Context, attempt func() (T, error)) (T, erro
 		if err == nil || explain(err).status != http.StatusServiceUnavailable || time.Since(start)+pause > movePatience {
 			return result, err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !sleep.For(ctx, pause) {
 			return result, err
 		}
 	}

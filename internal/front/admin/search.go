@@ -129,7 +129,7 @@ func (s *Server) searchTopics(ctx context.Context, r *request) (any, error) {
 // scan takes namespaces in the order of the index.
 func (s *topicSearch) scan(ns name.Namespace, topics []catalog.IndexedTopic) {
 	first, isAfter := slices.BinarySearchFunc(topics, s.after, func(t catalog.IndexedTopic, after name.Topic) int {
-		return catalog.CompareTopics(t.Name, after)
+		return t.Name.Compare(after)
 	})
 	if isAfter {
 		first++

@@ -12,6 +12,7 @@ import (
 	"geminga/internal/base/entry"
 	"geminga/internal/base/wire/pulsarwire"
 	pb "geminga/internal/base/wire/pulsarwire/pulsarpb"
+	"geminga/internal/front/pulsar"
 )
 
 // chunksField is our addition to MessageIdData, which Pulsar's clients skip. It lists
@@ -31,17 +32,13 @@ type ID struct {
 	EarlierChunks []entry.ID
 }
 
-func wireID(id entry.ID) *pb.MessageIdData {
-	return &pb.MessageIdData{LedgerId: new(uint64(id.Ledger)), EntryId: new(uint64(id.Entry))}
-}
-
 func entryID(id *pb.MessageIdData) entry.ID {
 	return entry.ID{Ledger: int64(id.GetLedgerId()), Entry: int64(id.GetEntryId())}
 }
 
 // Base64 returns the id as Pulsar's WebSocket API has it.
 func (id ID) Base64() string {
-	data := wireID(id.ID)
+	data := pulsar.WireID(id.ID)
 	if data.BatchSize = &id.BatchSize; id.Partition >= 0 {
 		data.Partition = &id.Partition
 	}
@@ -51,7 +48,7 @@ func (id ID) Base64() string {
 	var chunks []byte
 	for i, chunk := range id.EarlierChunks {
 		if i == 0 {
-			data.FirstChunkMessageId = wireID(chunk)
+			data.FirstChunkMessageId = pulsar.WireID(chunk)
 		}
 		chunks = protowire.AppendVarint(protowire.AppendVarint(chunks, uint64(chunk.Ledger)), uint64(chunk.Entry))
 	}
@@ -96,9 +93,9 @@ func ParseID(text string) (ID, error) {
 
 // entries returns the entries that hold the message.
 func (id ID) entries() []*pb.MessageIdData {
-	all := []*pb.MessageIdData{wireID(id.ID)}
+	all := []*pb.MessageIdData{pulsar.WireID(id.ID)}
 	for _, chunk := range id.EarlierChunks {
-		all = append(all, wireID(chunk))
+		all = append(all, pulsar.WireID(chunk))
 	}
 	return all
 }

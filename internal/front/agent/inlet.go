@@ -65,7 +65,7 @@ func (in *inlet) attach(ctx context.Context, to *conn) (*link, error) {
 	resume := in.resume
 	s.mu.Unlock()
 	if resume != nil {
-		cmd.StartMessageId = wireID(resume.ID)
+		cmd.StartMessageId = pulsar.WireID(resume.ID)
 	}
 	l, _, err := to.attach(ctx, in, func(id uint64) *pb.BaseCommand {
 		cmd.ConsumerId, cmd.RequestId = &id, &id

@@ -15,7 +15,8 @@ func idOf(id *pb.MessageIdData) entry.ID {
 	return entry.ID{Ledger: int64(id.GetLedgerId()), Entry: int64(id.GetEntryId())}
 }
 
-func wireID(id entry.ID) *pb.MessageIdData {
+// WireID is an id as the protocol carries it.
+func WireID(id entry.ID) *pb.MessageIdData {
 	return &pb.MessageIdData{LedgerId: new(uint64(id.Ledger)), EntryId: new(uint64(id.Entry))}
 }
 
@@ -58,12 +59,12 @@ func (c *conn) lastMessageID(ctx context.Context, cmd *pb.CommandGetLastMessageI
 		c.answer(cmd.GetRequestId(), err)
 		return
 	}
-	id := wireID(last.ID)
+	id := WireID(last.ID)
 	id.Partition, id.BatchIndex = new(s.partition), new(int32(last.BatchSize-1))
 	c.reply(&pb.BaseCommand{
 		Type: pb.BaseCommand_GET_LAST_MESSAGE_ID_RESPONSE.Enum(),
 		GetLastMessageIdResponse: &pb.CommandGetLastMessageIdResponse{
-			RequestId: cmd.RequestId, LastMessageId: id, ConsumerMarkDeletePosition: wireID(acked),
+			RequestId: cmd.RequestId, LastMessageId: id, ConsumerMarkDeletePosition: WireID(acked),
 		},
 	})
 }

@@ -22,7 +22,7 @@ type Index struct {
 	Grants map[ID]*access.Grants
 }
 
-// IndexedNamespace is a namespace with the topics that clients can name, sorted by CompareTopics.
+// IndexedNamespace is a namespace with the topics that clients can name, sorted by name.
 type IndexedNamespace struct {
 	Namespace
 	Topics []IndexedTopic
@@ -37,18 +37,6 @@ type IndexedTopic struct {
 	Partitions int
 	// Created is in Unix milliseconds.
 	Created int64
-}
-
-// CompareTopics orders names by tenant, namespace, local name and domain.
-func CompareTopics(a, b name.Topic) int {
-	if a.Namespace != b.Namespace {
-		return compareNamespaces(a.Namespace, b.Namespace)
-	}
-	return cmp.Or(strings.Compare(a.Local, b.Local), cmp.Compare(a.Domain, b.Domain))
-}
-
-func compareNamespaces(a, b name.Namespace) int {
-	return cmp.Or(strings.Compare(a.Tenant, b.Tenant), strings.Compare(a.Name, b.Name))
 }
 
 // indexer keeps the latest Index. A broker that is never asked for one has none.
@@ -86,7 +74,7 @@ func (c *Catalog) Index() (*Index, error) {
 			next.Namespaces[i].Topics = x.topics[ns.ID]
 		}
 	}
-	slices.SortFunc(next.Namespaces, func(a, b IndexedNamespace) int { return compareNamespaces(a.Name, b.Name) })
+	slices.SortFunc(next.Namespaces, func(a, b IndexedNamespace) int { return a.Name.Compare(b.Name) })
 	x.latest, x.mark = next, change.mark
 	return next, nil
 }
@@ -159,7 +147,7 @@ func (c indexChange) add(record any) {
 
 // apply changes none of the lists that it is given, since readers have them.
 func (c indexChange) apply(before map[ID][]IndexedTopic) map[ID][]IndexedTopic {
-	compare := func(a, b IndexedTopic) int { return CompareTopics(a.Name, b.Name) }
+	compare := func(a, b IndexedTopic) int { return a.Name.Compare(b.Name) }
 	for _, topics := range c.fresh {
 		slices.SortFunc(topics, compare)
 	}

@@ -32,7 +32,7 @@ func TestTheIndexFollowsTheCatalog(t *testing.T) {
 				}
 			}
 			topics := must(f.c.CachedTopics(name.Default()))
-			slices.SortFunc(topics, func(a, b Topic) int { return CompareTopics(a.Name, b.Name) })
+			slices.SortFunc(topics, func(a, b Topic) int { return a.Name.Compare(b.Name) })
 			var want []string
 			for _, t := range topics {
 				want = append(want, fmt.Sprint(t.Name, t.ID, t.Partitions))
